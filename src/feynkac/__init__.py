@@ -1,0 +1,76 @@
+"""One neural network for a whole parametric family of Kolmogorov PDEs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feynkac.analysis.calibration import Calibration, calibrate
+    from feynkac.analysis.sobol import Sensitivity, sensitivity
+    from feynkac.analysis.uncertainty import Uncertainty, uncertainty
+    from feynkac.errors import FeynkacError, NumericalError
+    from feynkac.model.accuracy import Accuracy
+    from feynkac.model.model import Model, load_model
+    from feynkac.plots.report import report
+    from feynkac.plots.results import plot_result
+    from feynkac.plots.slices import plot
+    from feynkac.problem.loading import list_problems, load_problem
+    from feynkac.problem.problem import Problem
+    from feynkac.simulation.monte_carlo import Estimate, simulate
+    from feynkac.training.run import Interrupted, train
+    from feynkac.validation.validate import validate
+
+# Modules load on first use, so that `feynkac --help` does not wait for JAX.
+_MODULES = {
+    "analysis.calibration": ("Calibration", "calibrate"),
+    "analysis.sobol": ("Sensitivity", "sensitivity"),
+    "analysis.uncertainty": ("Uncertainty", "uncertainty"),
+    "errors": ("FeynkacError", "NumericalError"),
+    "model.accuracy": ("Accuracy",),
+    "model.model": ("Model", "load_model"),
+    "plots.report": ("report",),
+    "plots.results": ("plot_result",),
+    "plots.slices": ("plot",),
+    "problem.loading": ("list_problems", "load_problem"),
+    "problem.problem": ("Problem",),
+    "simulation.monte_carlo": ("Estimate", "simulate"),
+    "training.run": ("Interrupted", "train"),
+    "validation.validate": ("validate",),
+}
+
+__all__ = [
+    "Accuracy",
+    "Calibration",
+    "Estimate",
+    "FeynkacError",
+    "Interrupted",
+    "Model",
+    "NumericalError",
+    "Problem",
+    "Sensitivity",
+    "Uncertainty",
+    "calibrate",
+    "list_problems",
+    "load_model",
+    "load_problem",
+    "plot",
+    "plot_result",
+    "report",
+    "sensitivity",
+    "simulate",
+    "train",
+    "uncertainty",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("feynkac")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"feynkac.{module}"), name)
+    raise AttributeError(f"module 'feynkac' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

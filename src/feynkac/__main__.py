@@ -1,0 +1,3 @@
+from feynkac.cli import main
+
+main()

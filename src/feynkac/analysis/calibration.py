@@ -1,0 +1,282 @@
+"""Fitting inputs to observed values of u."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feynkac.analysis.diagnosis import diagnose, lack_of_fit
+from feynkac.analysis.fitting import Fit
+from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
+from feynkac.errors import FeynkacError, abridge, suggest
+from feynkac.model.accuracy import align
+from feynkac.model.model import Model, Table
+from feynkac.names import fold_names, match_name, split_names
+from feynkac.options import check_whole
+from feynkac.problem.box import as_numbers
+from feynkac.simulation.monte_carlo import simulate_points
+
+log = logging.getLogger("feynkac")
+
+MAX_UNKNOWNS = 500
+_CHECK_PATHS, _CHECK_ROWS = 8192, 500
+
+
+@dataclass(frozen=True)
+class Parameter:
+    value: float
+    stderr: float
+    """From the data's noise and the network's error together. Infinite if the data cannot identify it."""
+    model_stderr: float
+    """The network's part of that."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    parameters: dict[str, Parameter]
+    rmse: float
+    rmse_simulated: float | None
+    """The same by Monte Carlo at the fitted parameters, on at most 500 rows. None if that was not run."""
+    simulation_noise: float | None
+    at_bounds: list[str]
+    unidentifiable: list[dict[str, float]]
+    """Each is a change of the named parameters, in their own units, that the data cannot see."""
+    fits: bool
+    """False if no parameters in the box explain the data."""
+    warnings: list[str]
+    fitted: np.ndarray
+    residuals: np.ndarray
+    """Observed less fitted."""
+    posterior: Posterior | None
+
+    def __str__(self) -> str:
+        rows = [["", "value", "stderr", "from the model"]]
+        rows += [
+            [name, f"{p.value:.8g}", f"{p.stderr:.2g}", f"{p.model_stderr:.2g}"]
+            for name, p in self.parameters.items()
+        ]
+        parts = [align(rows), f"RMSE {self.rmse:.4g} on {len(self.residuals):,} rows"]
+        if self.rmse_simulated is not None:
+            parts[-1] += (
+                f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
+            )
+        if self.posterior:
+            rows = [["posterior", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
+            for name, m in self.posterior.parameters.items():
+                rows.append(
+                    [
+                        name,
+                        f"{m.mean:.6g}",
+                        f"{m.sd:.2g}",
+                        f"{m.low:.6g}",
+                        f"{m.high:.6g}",
+                        f"{m.r_hat:.3f}",
+                        f"{m.ess:.0f}",
+                    ]
+                )
+            parts.append(align(rows))
+        return "\n\n".join([*parts, *self.warnings])
+
+
+@overload
+def calibrate(
+    model: Model, table: Table, fit: str | Sequence[str] | None = None, *, group: None = None, **options: Any
+) -> Calibration: ...
+@overload
+def calibrate(
+    model: Model, table: Table, fit: str | Sequence[str] | None = None, *, group: str, **options: Any
+) -> dict[Any, Calibration]: ...
+def calibrate(  # type: ignore[misc]
+    model: Model,
+    table: Table,
+    fit: str | Sequence[str] | None = None,
+    *,
+    group: str | None = None,
+    at: Mapping[str, ArrayLike] | None = None,
+    posterior: bool = False,
+    check: bool = True,
+    starts: int | None = None,
+    seed: int = 0,
+    place: Callable[[int], str] = lambda row: f"point {row}",
+) -> Calibration | dict[Any, Calibration]:
+    """Fit inputs to the table's `u`, weighted by its `sd` if it has one.
+
+    `fit` names inputs or columns; by default they are the parameters that the table and `at` lack. With
+    `group`, each value of that column is a data set of its own, and the result is a dict. `check` simulates
+    at the fitted parameters. `place` words a row's position in messages.
+    """
+    box = model.problem.box
+    if posterior:
+        require_sampler()
+    given = box.assign(box.merge(table, at or {}))
+    positions = _unknowns(model, fit, set(given))
+    known = {box.columns[i]: column for i, column in given.items() if i not in positions}
+    labels = {str(key): key for key in table}
+
+    def column(name: str) -> Any:
+        spare = [label for label in labels if label not in box.positions or name == group]
+        label = match_name(name, spare, fold_names(spare)) or next(
+            (key for key in spare if key.strip() == name), None
+        )
+        return None if label is None else table[labels[label]]
+
+    if column("u") is None:
+        raise FeynkacError("the table has no column u with the observed values")
+    points = box.gather(known | {box.columns[i]: box.low[i] for i in positions})
+    observed, sd = (
+        as_numbers("u", column("u")),
+        None if column("sd") is None else as_numbers("sd", column("sd")),
+    )
+    try:
+        points = np.broadcast_to(points, (observed.size, len(box.columns)))
+        sd = None if sd is None else np.broadcast_to(sd, observed.size)
+        observed = observed.reshape(max(observed.shape, default=1))
+    except ValueError as error:
+        raise FeynkacError("the table's columns must be lists of one length") from error
+    if not observed.size:
+        raise FeynkacError("the table has no rows")
+    if sd is not None and (sd <= 0).any():
+        raise FeynkacError(f"{place(int(sd.argmin()))}: sd must be above 0, not {sd.min():g}")
+    for row, position in np.argwhere(box.outside(points))[:1]:
+        raise FeynkacError(f"{place(row)}: {box.complain(points[row], position)}")
+    starts = min(2 + len(positions), 8) if starts is None else check_whole("starts", starts, 1, 1000)
+    check_whole("seed", seed, 0)
+
+    def solve(rows: Any) -> Calibration:
+        data = Fit(model, points[rows], observed[rows], None if sd is None else sd[rows], positions)
+        return _solve(data, starts, seed, check, posterior)
+
+    if group is None:
+        return solve(slice(None))
+    if column(group) is None:
+        raise FeynkacError(f"the table has no column {group} to group by; {suggest(group, labels)}")
+    keys, members = list(column(group)), {}
+    if len(keys) != len(observed):
+        raise FeynkacError("the table's columns must be lists of one length")
+    for row, key in enumerate(keys):
+        if key is None or key != key or key == "":
+            raise FeynkacError(f"{place(row)}, column {group}: the cell is empty")
+        members.setdefault(key.item() if isinstance(key, np.generic) else key, []).append(row)
+    return {key: solve(rows) for key, rows in members.items()}
+
+
+def _unknowns(model: Model, fit: str | Sequence[str] | None, given: set[int]) -> np.ndarray:
+    box = model.problem.box
+    if fit is not None:
+        positions = sorted({int(position) for name in split_names(fit) for position in box.locate_free(name)})
+        if ignored := [box.columns[i] for i in positions if i in given]:
+            log.info("The given values of %s are not used, as they are to be fitted.", abridge(ignored))
+    else:
+        parameters = [box.slices[name] for name in model.problem.document.parameters]
+        positions = [int(i) for i in box.free if parameters and i >= parameters[0].start and i not in given]
+        if positions:
+            log.info("Fitting %s, which the table lacks.", abridge(box.columns[i] for i in positions))
+    if not positions:
+        raise FeynkacError("the table gives every parameter, so name the inputs to fit")
+    if len(positions) > MAX_UNKNOWNS:
+        raise FeynkacError(f"there are {len(positions):,} unknowns; the limit is {MAX_UNKNOWNS}")
+    return np.array(positions)
+
+
+def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Calibration:
+    problem = fit.model.problem
+    names = np.array(problem.columns)[fit.positions].tolist()
+    best, *others = fit.solve(starts, seed)
+    fitted, jacobian = fit.linearise(best)
+    residuals, stretch, warnings = fit.observed - fitted, fit.stretch(best), []
+    found = diagnose(fit, residuals, jacobian)
+
+    systematic, rmse_simulated, simulation_noise = found.systematic, None, None
+    if check and not problem.can_simulate:
+        warnings.append(
+            "Not checked by simulation, which needs the problem's Python functions: pass it to load_model."
+        )
+    elif check:
+        rows = np.unique(np.linspace(0, len(fitted) - 1, _CHECK_ROWS).astype(int))
+        estimate = simulate_points(
+            problem, fit.at(best)[rows], _CHECK_PATHS, rng=np.random.default_rng([seed, 5])
+        )
+        rmse_simulated, simulation_noise = _rms(fit.observed[rows] - estimate.u), _rms(estimate.stderr)
+        # The simulation shows the network's error just here, which may be more than the box's average.
+        response = found.response[:, rows] * len(fitted) / len(rows)
+        shift = (response @ (fitted[rows] - estimate.u)) ** 2 - 4 * response**2 @ estimate.stderr**2
+        systematic = np.sqrt(np.maximum(systematic**2, shift))
+        gap = _rms(fitted[rows] - estimate.u)
+        if gap > 3 * math.hypot(fit.model.measured().typical_error, simulation_noise):
+            warnings.append(
+                f"The model differs from simulation by {gap:.2g} here, more than its usual error."
+            )
+
+    unknown = np.sqrt((found.blind**2).sum(axis=0)) > 0.1
+    stderr = np.where(unknown, np.inf, np.hypot(found.statistical, systematic))
+    at_bounds = [name for name, unit in zip(names, best, strict=True) if min(unit, 1 - unit) < 1e-5]
+    blind = [
+        {names[i]: float(row[i] * stretch[i]) for i in np.flatnonzero(np.abs(row) > 0.1 * np.abs(row).max())}
+        for row in found.blind
+    ]
+    misfit = lack_of_fit(fit, residuals, bool(at_bounds))
+    if misfit:
+        warnings.append(f"No parameters in the trained box fit these data: {misfit}.")
+    if at_bounds:
+        warnings.append(
+            f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}."
+        )
+    if blind:
+        changes = "; ".join(abridge(f"{name} {step:+.3g}" for name, step in row.items()) for row in blind[:4])
+        warnings.append(
+            f"The data cannot identify {abridge(np.array(names)[unknown])}. They do not see: {changes}."
+        )
+    rivals = _rivals(fit, best, others, residuals, stderr, found.noise)
+    if rivals:
+        rival = abridge(
+            f"{name} = {value:.6g}" for name, value in zip(names, fit.values(rivals[0]), strict=True)
+        )
+        warnings.append(f"Other parameters fit as well: {rival}.")
+    if fit.sd is None and len(residuals) <= len(names):
+        warnings.append(
+            "There are too few rows to estimate the data's noise, so stderr leaves it out; give sd."
+        )
+    sampled = sample_posterior(fit, [best, *rivals], stderr, found.noise, seed) if posterior else None
+    if sampled and not sampled.converged:
+        warnings.append("The posterior's chains have not converged, so do not rely on it.")
+    figures = zip(
+        fit.values(best), stderr * stretch, np.where(unknown, np.inf, systematic) * stretch, strict=True
+    )
+    return Calibration(
+        parameters={name: Parameter(*map(float, row)) for name, row in zip(names, figures, strict=True)},
+        rmse=_rms(residuals),
+        rmse_simulated=rmse_simulated,
+        simulation_noise=simulation_noise,
+        at_bounds=at_bounds,
+        unidentifiable=blind,
+        fits=misfit is None,
+        warnings=warnings,
+        fitted=fitted,
+        residuals=residuals,
+        posterior=sampled,
+    )
+
+
+def _rivals(
+    fit: Fit,
+    best: np.ndarray,
+    others: list[np.ndarray],
+    residuals: np.ndarray,
+    stderr: np.ndarray,
+    noise: float,
+) -> list[np.ndarray]:
+    """Other optima that lie far from the best and fit about as well."""
+    slack = 4 * (noise**2 + len(residuals) * fit.model.measured().typical_error ** 2)
+    least = np.sum((fit.weights * residuals) ** 2)
+    far = [other for other in others if (np.abs(other - best) > 4 * stderr + 1e-4).any()]
+    return [
+        o for o in far if np.sum((fit.weights * (fit.observed - fit.linearise(o)[0])) ** 2) < least + slack
+    ]
+
+
+def _rms(values: np.ndarray) -> float:
+    return math.sqrt(np.mean(values**2))

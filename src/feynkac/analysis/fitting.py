@@ -1,0 +1,106 @@
+"""Weighted least squares through a model, in float64, with the unknowns scaled to the unit cube."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.optimize import least_squares
+from scipy.stats import qmc
+
+from feynkac.model.model import Model
+from feynkac.precision import precision
+
+# Candidates for each start, and the most rows that rank them.
+_CANDIDATES, _RANKING_ROWS = 8, 64
+_MOST_ROWS_AT_ONCE = 4096
+
+
+@lru_cache(maxsize=4)
+def in_float64(model: Model) -> tuple[Callable[[Array], Array], Callable[[np.ndarray], tuple[Array, Array]]]:
+    """u at one point, and values with gradients at many, with the network itself in float64."""
+    weights = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
+
+    def value(point: Array) -> Array:
+        return model.at_point(weights, point)
+
+    return value, jax.jit(jax.vmap(jax.value_and_grad(value)))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One data set, and the columns of its points that are unknown."""
+
+    model: Model
+    points: np.ndarray
+    observed: np.ndarray
+    sd: np.ndarray | None
+    positions: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Relative weights of the residuals, with a mean square of 1."""
+        if self.sd is None:
+            return np.ones(len(self.observed))
+        inverse = 1 / np.hypot(self.sd, self.model.measured().typical_error)
+        return inverse / np.sqrt(np.mean(inverse**2))
+
+    def values(self, unit: np.ndarray) -> np.ndarray:
+        return self.model.problem.box.from_unit(unit, self.positions)
+
+    def stretch(self, unit: np.ndarray) -> np.ndarray:
+        """The derivative of each unknown in its unit coordinate."""
+        return self.model.problem.box.stretch(self.values(unit), self.positions)
+
+    def at(self, unit: np.ndarray) -> np.ndarray:
+        points = self.points.copy()
+        points[:, self.positions] = self.values(unit)
+        return points
+
+    def linearise(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The model's values and their exact Jacobian in the unit coordinates."""
+        points, count = self.at(unit), len(self.points)
+        size = min(max(32, 1 << (count - 1).bit_length()), _MOST_ROWS_AT_ONCE)
+        padded = np.resize(points, (-(-count // size), size, points.shape[1]))
+        with precision(True):
+            values, gradients = zip(*map(in_float64(self.model)[1], padded), strict=True)
+        jacobian = np.concatenate([np.asarray(gradient)[:, self.positions] for gradient in gradients])
+        return np.concatenate(values)[:count], jacobian[:count] * self.stretch(unit)
+
+    def solve(self, starts: int, seed: int) -> list[np.ndarray]:
+        """The optimum reached from each start, best first. Starts are the best of a Sobol sample."""
+        weights = self.weights / self.model.measured().deviation
+        candidates = _candidates(len(self.positions), _CANDIDATES * starts, seed)
+        rows = np.unique(np.linspace(0, len(self.points) - 1, _RANKING_ROWS).astype(int))
+        trial = np.tile(self.points[rows], (len(candidates), 1, 1))
+        trial[..., self.positions] = self.values(candidates)[:, None]
+        misses = (
+            self.model.evaluate(trial.reshape(-1, trial.shape[-1])).reshape(len(trial), -1)
+            - self.observed[rows]
+        )
+        ranking = np.argsort(((misses * weights[rows]) ** 2).sum(axis=1))
+
+        @lru_cache(maxsize=1)
+        def both(unit: bytes) -> tuple[np.ndarray, np.ndarray]:
+            values, jacobian = self.linearise(np.frombuffer(unit))
+            return weights * (values - self.observed), weights[:, None] * jacobian
+
+        results = [
+            least_squares(
+                lambda unit: both(unit.tobytes())[0],
+                start,
+                lambda unit: both(unit.tobytes())[1],
+                bounds=(0, 1),
+                gtol=1e-13,
+                max_nfev=200,
+            )
+            for start in candidates[ranking[:starts]]
+        ]
+        return [result.x for result in sorted(results, key=lambda result: result.cost)]
+
+
+@lru_cache(maxsize=4)
+def _candidates(unknowns: int, count: int, seed: int) -> np.ndarray:
+    return qmc.Sobol(unknowns, rng=seed).random_base2((count - 1).bit_length())

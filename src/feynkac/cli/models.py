@@ -1,0 +1,168 @@
+"""Commands that make and inspect models."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from feynkac.cli.shared import (
+    Json,
+    ModelFile,
+    Output,
+    Scheme,
+    SdeSteps,
+    Set,
+    Source,
+    answer,
+    is_model,
+    open_model,
+    open_problem,
+    protect,
+)
+
+if TYPE_CHECKING:
+    from feynkac.model.accuracy import Accuracy
+
+ReferenceTime = Annotated[
+    float, Option("--time", help="Seconds for a simulated reference. More shows a smaller error.")
+]
+FreshSeed = Annotated[int | None, Option("--seed", help="By default, new points each time.")]
+
+
+def _record(accuracy: "Accuracy") -> dict[str, Any]:
+    return asdict(accuracy) | {"main_cause": accuracy.main_cause}
+
+
+def list_builtins(output: Output = None, as_json: Json = False) -> None:
+    """List the built-in problems."""
+    from feynkac.problem.loading import list_problems
+
+    problems = list_problems()
+    width = max(map(len, problems))
+    answer(output, as_json, "\n".join(f"{name:{width}}  {text}" for name, text in problems.items()), problems)
+
+
+def show(source: Source, output: Output = None, as_json: Json = False) -> None:
+    """Print a problem file to copy, or what a model holds."""
+    from feynkac.model import summary
+    from feynkac.problem.loading import problem_text
+
+    protect(output, source)
+    if not is_model(source):
+        answer(output, as_json, problem_text(source), open_problem(source, None).to_dict())
+        return
+    model = open_model(source)
+    facts = "\n".join(f"{name}: {text}" for name, text in summary.facts(model).items())
+    text = f"{summary.problem_text(model)}\n{facts}\n\n{model.accuracy or 'Its error was never measured.'}"
+    answer(output, as_json, text, model.description() | {"columns": model.problem.columns})
+
+
+def train(
+    problem: Annotated[str, Argument(metavar="PROBLEM", help="A problem file or a built-in name.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    time: Annotated[
+        float | None, Option(help="Seconds to train, compilation included.  [default: 120]")
+    ] = None,
+    steps: Annotated[
+        int | None, Option(help="Optimiser steps, in place of --time. Repeatable exactly.")
+    ] = None,
+    target: Annotated[float | None, Option(help="Stop at this scaled error. A miss exits with 1.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of the random numbers.  [default: 0]")] = None,
+    changes: Set = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the checkpoint beside the model file.")
+    ] = False,
+    recipe: Annotated[str | None, Option(help="default, or paper for the published method.")] = None,
+    scheme: Scheme = None,
+    sde_steps: SdeSteps = None,
+    network: Annotated[str | None, Option(help="multilevel, no-residuals or feedforward.")] = None,
+    batch: Annotated[int | None, Option(help="Points in each optimiser step.")] = None,
+    rate: Annotated[float | None, Option(help="The largest learning rate.")] = None,
+    q: Annotated[
+        int | None, Option("--q", help="With --recipe paper: the width over the number of inputs.")
+    ] = None,
+    decay: Annotated[
+        float | None, Option(help="With --recipe paper: the rate's factor at each stage.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model of a whole family, measure its error and save it."""
+    from feynkac.cli.progress import progress_display
+    from feynkac.training import run
+
+    protect(output, problem)
+    family = open_problem(problem, changes)
+    try:
+        with progress_display() as progress:
+            model = run.train(
+                family,
+                output=output,
+                resume=resume,
+                progress=progress,
+                time=time,
+                steps=steps,
+                target=target,
+                seed=seed,
+                recipe=recipe,
+                scheme=scheme,
+                sde_steps=sde_steps,
+                network=network,
+                batch=batch,
+                rate=rate,
+                q=q,
+                decay=decay,
+            )
+    except KeyboardInterrupt as stop:
+        state = "Stopped."
+        if isinstance(stop, run.Interrupted):
+            error = stop.model.measured().scaled_error
+            state = f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."
+        print(f"{state} To continue, run the same command with --resume.", file=sys.stderr)
+        raise Exit(130) from stop
+    accuracy, target = model.measured(), model.training.target
+    answer(None, as_json, str(accuracy), _record(accuracy))
+    print(f"Saved {output}.", file=sys.stderr)
+    if target and not accuracy.scaled_error < target:
+        hidden = (
+            " The reference's noise may hide a smaller error; see validate --time." * accuracy.upper_bound
+        )
+        print(
+            f"The scaled error of {accuracy.scaled_error:.2e} misses the target of {target:g}.{hidden}",
+            file=sys.stderr,
+        )
+        raise Exit(1)
+
+
+def validate(
+    model: ModelFile,
+    time: ReferenceTime = 15,
+    seed: FreshSeed = None,
+    save: Annotated[bool, Option("--save", help="Store the new record in the model file.")] = False,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's error on fresh points."""
+    from feynkac.validation.validate import validate
+
+    protect(output, model)
+    loaded = open_model(model)
+    loaded.accuracy = accuracy = validate(loaded, time, seed)
+    if save:
+        loaded.save(model)
+    answer(output, as_json, str(accuracy), _record(accuracy))
+
+
+def report(
+    model: ModelFile,
+    output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")],
+    time: ReferenceTime = 15,
+    seed: FreshSeed = None,
+) -> None:
+    """Write one self-contained HTML page on a model's error."""
+    from feynkac.plots.report import report
+
+    protect(output, model)
+    report(open_model(model), output, time, seed)
+    print(f"Wrote {output}.", file=sys.stderr)

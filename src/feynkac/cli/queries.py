@@ -1,0 +1,117 @@
+"""Commands that answer each row of a table."""
+
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+from typer import Argument, Option
+
+from feynkac.cli.shared import (
+    At,
+    Json,
+    ModelFile,
+    Output,
+    Scheme,
+    SdeSteps,
+    Seed,
+    Set,
+    Source,
+    open_model,
+    open_problem,
+    protect,
+    values_at,
+)
+from feynkac.errors import FeynkacError
+from feynkac.names import derivative_name, split_names
+from feynkac.options import check_whole
+
+TableFile = Annotated[
+    str | None,
+    Argument(metavar="[TABLE]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False),
+]
+Prefix = Annotated[str, Option(help="Put this in front of the results' column names.", show_default=False)]
+
+
+def _source(table: str | None, at: list[str] | None) -> str | None:
+    """With neither a table nor --at, a table is awaited from a pipe."""
+    return "-" if table is None and not at and not sys.stdin.isatty() else table
+
+
+def evaluate(
+    model: ModelFile,
+    table: TableFile = None,
+    at: At = None,
+    derivative: Annotated[
+        list[str] | None, Option(metavar="NAME[,NAME]", help="Also give this first or second derivative.")
+    ] = None,
+    outside: Annotated[
+        str, Option(help="For a row outside the trained box: error, nan or simulate.")
+    ] = "error",
+    prefix: Prefix = "",
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Append a model's values and derivatives to a table."""
+    import numpy as np
+
+    from feynkac.tables.queries import answer_table
+
+    protect(output, model)
+    loaded = open_model(model)
+    box, requests = loaded.problem.box, []
+    results = ["u", "stderr"] if outside == "simulate" else ["u"]
+    for text in derivative or ():
+        positions = [box.locate_free(name) for name in split_names(text)]
+        if len(positions) > 2:
+            raise FeynkacError(f"--derivative takes one or two names, not {text}")
+        requests.append(positions)
+        results += [derivative_name([box.columns[i] for i in each]) for each in itertools.product(*positions)]
+    first_uses = {name: index for index, name in reversed(list(enumerate(results)))}
+    kept = sorted(first_uses.values())
+
+    def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
+        values, stderr = loaded.guarded(points, [], outside, place)
+        columns = [values, stderr] if outside == "simulate" else [values]
+        columns += [
+            loaded.guarded(points, each, outside, place)[0].reshape(len(points), -1) for each in requests
+        ]
+        return np.column_stack(columns)[:, kept]
+
+    names = [prefix + results[index] for index in kept]
+    answer_table(box, _source(table, at), values_at(box, at), names, answer, output, as_json)
+
+
+def simulate(
+    source: Source,
+    table: TableFile = None,
+    at: At = None,
+    paths: Annotated[
+        int | None, Option(help="At least this many paths for each row.  [default: 16384]")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(help="An absolute 95% bound on noise and time-step bias together.")
+    ] = None,
+    seed: Seed = 0,
+    changes: Set = None,
+    scheme: Scheme = None,
+    sde_steps: SdeSteps = None,
+    prefix: Prefix = "",
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Append Monte Carlo values to a table, with no network and no box."""
+    import numpy as np
+
+    from feynkac.simulation.monte_carlo import simulate_points
+    from feynkac.tables.queries import answer_table
+
+    protect(output, source)
+    problem, rng = open_problem(source, changes), np.random.default_rng(check_whole("seed", seed, 0))
+
+    def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
+        estimate = simulate_points(problem, points, paths, tolerance, rng, scheme, sde_steps, place)
+        return np.column_stack([estimate.u, estimate.stderr])
+
+    names = [prefix + "u", prefix + "stderr"]
+    answer_table(problem.box, _source(table, at), values_at(problem.box, at), names, answer, output, as_json)

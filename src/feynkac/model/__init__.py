@@ -1,0 +1,1 @@
+"""A trained solution: its form, evaluation, derivatives, accuracy record and file."""

@@ -1,0 +1,136 @@
+"""The record of a model's measured error."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from feynkac.errors import abridge
+
+
+@dataclass(frozen=True)
+class WorstPoint:
+    inputs: dict[str, float]
+    model: float
+    reference: float
+    error: float
+
+    @property
+    def where(self) -> str:
+        return abridge((f"{name} = {value:.4g}" for name, value in self.inputs.items()), most=8)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Errors on one set of points, in the solution's units unless said otherwise."""
+
+    points: int
+    scaled_error: float
+    """The RMS error over the solution's standard deviation in the whole box."""
+    paper_error: float
+    """The mean of |error| / (1 + |u|). It depends on units, and serves to compare with the paper."""
+    mean_error: float
+    rms_error: float
+    p99_error: float
+    max_error: float
+    time_step_bias: float
+    """The RMS distance from the solution to what the training labels converge to."""
+    reference_noise: float
+    """The RMS standard error of the reference."""
+    upper_bound: bool
+    """Whether that noise hides the model's error, which is then smaller than these figures."""
+    worst_points: list[WorstPoint]
+
+
+@dataclass(frozen=True)
+class Structured(Errors):
+    """Errors on all the points that people type, and on each kind of them."""
+
+    kinds: dict[str, Errors]
+
+
+@dataclass(frozen=True)
+class DerivativeErrors:
+    """Errors of one derivative, away from t = 0. For an array, each point takes a component at random."""
+
+    scaled_error: float
+    """The RMS error over the derivative's own RMS."""
+    mean_error: float
+    rms_error: float
+    reference_noise: float
+    upper_bound: bool
+
+
+@dataclass(frozen=True)
+class Accuracy(Errors):
+    """Errors on uniform points, with those on structured points and those of derivatives."""
+
+    structured: Structured
+    derivatives: dict[str, DerivativeErrors]
+    reference: Literal["exact", "simulation"]
+    deviation: float
+    """The solution's standard deviation in the box."""
+    seed: int
+
+    @property
+    def main_cause(self) -> str:
+        return "time steps" if self.time_step_bias > 0.6 * self.rms_error else "network"
+
+    @property
+    def typical_error(self) -> float:
+        """The RMS error to expect in use, where arrays often have equal components or are diagonal."""
+        typed = [errors for kind, errors in self.structured.kinds.items() if kind in ("equal", "diagonal")]
+        return max(errors.rms_error for errors in (self, *typed))
+
+    def table(self) -> list[list[str]]:
+        """The figures as rows of text, under a row of headings."""
+        sets: dict[str, Errors] = {"uniform": self, **self.structured.kinds}
+        names = (
+            "scaled_error mean_error rms_error p99_error max_error paper_error time_step_bias reference_noise"
+        )
+        rows = [["", *sets], ["points", *(f"{errors.points:,}" for errors in sets.values())]]
+        for name in names.split():
+            cells = [_figure(getattr(e, name), e.upper_bound and "error" in name) for e in sets.values()]
+            rows.append([name.replace("_", " "), *cells])
+        return rows
+
+    def derivative_table(self) -> list[list[str]]:
+        rows = [["", "scaled error", "mean error", "rms error", "reference noise"]]
+        for name, e in self.derivatives.items():
+            figures = [
+                _figure(figure, e.upper_bound) for figure in (e.scaled_error, e.mean_error, e.rms_error)
+            ]
+            rows.append([name, *figures, _figure(e.reference_noise, False)])
+        return rows
+
+    def notes(self) -> list[str]:
+        notes = []
+        if any(
+            errors.upper_bound
+            for errors in (self, *self.structured.kinds.values(), *self.derivatives.values())
+        ):
+            notes.append(
+                "A figure after <= is an upper bound: the reference's noise hides the model's error."
+            )
+        if self.main_cause == "time steps":
+            notes.append(
+                "Time steps are the main cause of the error, so longer training with them will not help."
+            )
+        worst = max(self.worst_points + self.structured.worst_points, key=lambda point: point.error)
+        return [*notes, f"Worst point: {worst.model:.6g} instead of {worst.reference:.6g} at {worst.where}"]
+
+    def __str__(self) -> str:
+        against = "the exact solution" if self.reference == "exact" else "an independent simulation"
+        tables = [align(self.table()), *([align(self.derivative_table())] if self.derivatives else [])]
+        return "\n\n".join([f"Error on fresh points, against {against}:", *tables, "\n".join(self.notes())])
+
+
+def _figure(value: float, bound: bool) -> str:
+    return f"{'<= ' if bound else ''}{value:.2e}" if value else "0"
+
+
+def align(rows: list[list[str]]) -> str:
+    """Rows of text as columns: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,148 @@
+"""How a network's outputs make u. Training fits this function, and a model file stores its constants.
+
+With s = t / (the largest t) and the network's outputs N:
+
+- *anchored*: u = φ + a(s) (residual · N₀ + (φ − mean) · N₁), where φ is the initial function, rounded over
+  learnt widths that grow like √s, and a(s) rises from 0 at a learnt rate. Each wall draws u to its boundary
+  value over such a width too.
+- *free*: u = mean + deviation · N₀, with the same walls, for an initial function that is no formula.
+- *output*: the problem's own formula of N₀.
+- *paper*: u = N₀.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from feynkac.model.rounding import rounded_initial
+from feynkac.networks.multilevel import Network, Weights
+from feynkac.problem.formula import Scope
+from feynkac.problem.problem import Problem
+
+Kind = Literal["anchored", "free", "output", "paper"]
+
+MOST_SEPARATE = 8
+"""An array of more switches than this shares one shift and one width."""
+
+# Keeps widths and roots of s above 0, and is far below any t that can be told from 0.
+_TINY = 1e-16
+
+
+@dataclass(frozen=True)
+class Form:
+    kind: Kind
+    mean: float = 0.0
+    deviation: float = 1.0
+    residual: float = 1.0
+    """The typical size of u − φ at the largest t."""
+    switches: tuple[float, ...] = ()
+    """For each switch of the initial function, how far it typically moves by the largest t."""
+    walls: tuple[float, ...] = ()
+    """The same for each wall."""
+
+    @property
+    def outputs(self) -> int:
+        return (3 + 3 * len(self.switches) if self.kind == "anchored" else 1) + len(self.walls)
+
+    def inputs(self, problem: Problem) -> int:
+        return len(problem.box.free) if self.kind == "paper" else 2 * len(problem.box.free) + 1
+
+    def features(self, problem: Problem, point: Array) -> Array:
+        """Each input with mean 0 and variance 1; then their squares and √s, likewise."""
+        scaled = (problem.box.to_unit(point) - 0.5) * math.sqrt(12)
+        if self.kind == "paper":
+            return scaled
+        root = jnp.sqrt(_share(problem, point))
+        return jnp.concatenate([scaled, (scaled * scaled - 1) * SQ, (root[None] - 2 / 3) * math.sqrt(18)])
+
+    def combine(self, problem: Problem, point: Array, outputs: Array) -> Array:
+        """u at one point, from the network's outputs there."""
+        if self.kind == "paper":
+            return outputs[0]
+        scope, share = problem.scope(point, problem.start(point), 0.0), _share(problem, point)
+        if self.kind == "output":
+            time = share * problem.box.high[0]
+            value = problem.scalar("output", {**scope, "t": time, "horizon": time, "network": outputs[0]})
+        elif self.kind == "free":
+            value = self.mean + self.deviation * outputs[0]
+        else:
+            value = self._anchored(problem, point, outputs, share)
+        if "inside" not in problem.terms:
+            return value
+        gaps, boundary = problem.walls(scope), problem.scalar("boundary", scope)
+        if self.walls:
+            widths = jnp.sqrt(share) * jnp.array(self.walls) * _positive(outputs[-len(self.walls) :])
+            nearness = 1 - jnp.prod(jax.scipy.special.erf(jnp.clip(gaps / widths, 0, 8) * math.sqrt(0.5)))
+            value += nearness * (jnp.where(jnp.isfinite(boundary), boundary, self.mean) - value)
+        return jnp.where((gaps > 0).all(), value, boundary)
+
+    def _anchored(self, problem: Problem, point: Array, outputs: Array, share: Array) -> Array:
+        root, used = jnp.sqrt(share), 0
+        heads = outputs[3 : 3 + 3 * len(self.switches)].reshape(3, -1)
+        bumps = []
+
+        def blur(switch: Array) -> tuple[Array, Array]:
+            nonlocal used
+            shape = switch.shape if switch.size <= MOST_SEPARATE else ()
+            part = slice(used, used := used + math.prod(shape))
+            scale, (shift, width, bump) = (
+                jnp.array(self.switches[part]).reshape(shape),
+                heads[:, part].reshape(3, *shape),
+            )
+            shift, width = share * scale * shift, root * scale * _positive(width)
+            # Two branches that meet with a kink differ by order √s around it, which a(s) is too small for.
+            bumps.append(jnp.mean(bump * jnp.exp(-(jnp.clip((switch + shift) / width, -12, 12) ** 2) / 2)))
+            return shift, width
+
+        initial = rounded_initial(problem, anchor_scope(problem, point), blur)
+        # The rate lets a stiff equation leave φ behind long before the largest t.
+        rate = _positive(outputs[2] - 1)
+        rise = share * (1 + rate) / (1 + share * rate)
+        change = self.residual * outputs[0] + (initial - self.mean) * outputs[1]
+        return initial + rise * change + root * self.residual * sum(bumps) * BU
+
+    def value(self, problem: Problem, network: Network, weights: Weights, point: Array) -> Array:
+        """u at one point. The network runs in its weights' precision, and all else in the point's."""
+        features = self.features(problem, point).astype(weights["first"].dtype)
+        value = self.combine(problem, point, network(weights, features).astype(point.dtype))
+        if "initial" in problem.functions:
+            return value
+        scope = anchor_scope(problem, point)
+        initial = problem.scalar("initial", scope)
+        if "inside" in problem.terms:
+            initial = jnp.where((problem.walls(scope) > 0).all(), initial, problem.scalar("boundary", scope))
+        # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
+        exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
+        return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
+
+
+import os
+
+SQ = float(os.environ.get("SQ", 0.2))
+BU = float(os.environ.get("BU", 0.2))
+
+
+def anchor_scope(problem: Problem, point: Array) -> Scope:
+    """Where the initial function is read. A running average needs its first instant to have a value."""
+    state = problem.start(point)
+    if problem.starts and problem.reads_horizon and "drift" not in problem.functions:
+        started = jnp.concatenate(
+            [jnp.full(math.prod(shape), name in problem.starts) for name, shape in problem.states.items()]
+        )
+        state += jnp.where(
+            started, problem.horizon(point) * problem.drift(problem.scope(point, state, 0.0)), 0.0
+        )
+    return problem.scope(point, state, 0.0)
+
+
+def _share(problem: Problem, point: Array) -> Array:
+    return point[0] / problem.box.high[0] + _TINY
+
+
+def _positive(output: Array) -> Array:
+    """exp, levelled off far out so that no output can make it overflow."""
+    return jnp.exp(12 * jnp.tanh(output / 12))

@@ -1,0 +1,210 @@
+"""A trained solution of a whole family."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+from pydantic import TypeAdapter, ValidationError
+
+from feynkac.precision import precision
+from feynkac.errors import FeynkacError
+from feynkac.files import PathLike
+from feynkac.model import storage
+from feynkac.model.accuracy import Accuracy
+from feynkac.model.form import Form
+from feynkac.model.record import TrainingRecord
+from feynkac.networks.multilevel import Network, Weights
+from feynkac.options import check_choice
+from feynkac.problem.formula import located
+from feynkac.problem.problem import Problem, absent
+from feynkac.simulation.monte_carlo import simulate_points
+
+Outside = Literal["error", "nan", "simulate"]
+Table = Mapping[str, ArrayLike] | Any
+"""A dict of arrays or a pandas DataFrame, keyed by inputs' or columns' names."""
+
+# Batches are padded to one of these, since each new size is compiled anew.
+_BATCHES = (1, 128, 2048)
+
+
+class Model:
+    """u as a function of every input. Made by `train` or `load_model`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        network: Network,
+        form: Form,
+        weights: Mapping[str, ArrayLike],
+        training: TrainingRecord,
+        accuracy: Accuracy | None = None,
+    ):
+        self.problem, self.network, self.form = problem, network, form
+        self.weights: Weights = jax.device_put({name: np.asarray(array) for name, array in weights.items()})
+        self.training, self.accuracy = training, accuracy
+        self.at_point: Callable[[Weights, Array], Array] = partial(form.value, problem, network)
+        """u from weights and one point, as a JAX function."""
+        self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
+
+    def __call__(
+        self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike
+    ) -> np.ndarray:
+        """u at inputs given by name, as a table, or both. Leading axes broadcast.
+
+        A point outside the trained box is refused, unless `outside` asks for "nan" or to "simulate" it.
+        """
+        return self._query((), table, outside=outside, **inputs)
+
+    def derivative(self, *names: str) -> Callable[..., np.ndarray]:
+        """The first or second derivative in these inputs or columns, to be called like the model.
+
+        Each name's shape is added to the result's. At t = 0 it is the limit from t > 0. Points outside the
+        box get NaN unless they are refused.
+        """
+        if len(names) not in (1, 2):
+            raise FeynkacError(f"a derivative takes one or two names, not {len(names)}")
+        for name in names:
+            self.problem.box.locate_free(name)
+        return partial(self._query, names)
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, which replaces an older one only when it is whole."""
+        storage.write(path, "model", self.description(), self.weights)
+
+    def description(self) -> dict[str, Any]:
+        """All that the file holds beside the weights."""
+        return {
+            "problem": self.problem.to_dict(),
+            "functions": self.problem.functions,
+            "network": asdict(self.network),
+            "form": asdict(self.form),
+            "training": asdict(self.training),
+            "accuracy": self.accuracy and asdict(self.accuracy),
+        }
+
+    def measured(self) -> Accuracy:
+        """The accuracy record, which all that reports an error needs."""
+        if self.accuracy is None:
+            raise FeynkacError(
+                "this model's error was never measured; resume its training, or validate and save it"
+            )
+        return self.accuracy
+
+    def __repr__(self) -> str:
+        error = f", scaled error {self.accuracy.scaled_error:.1e}" if self.accuracy else ""
+        return f"<Model of {', '.join(self.problem.box.inputs)}: {self.network.size:,} weights{error}>"
+
+    def evaluate(self, points: np.ndarray, *positions: np.ndarray) -> np.ndarray:
+        """Values, or derivatives in the columns at one or two arrays of positions, with no check of the box."""
+        shape = [size for part in positions for size in part.shape]
+        # A Hessian carries a whole gradient for each of its columns.
+        load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1)
+        sizes = [size for size in _BATCHES if size == 1 or size * load <= 2**22]
+        size = next((size for size in sizes if size >= len(points)), sizes[-1])
+        results = np.empty((len(points), *shape))
+        with precision(True):
+            for first in range(0, len(points), size):
+                batch = points[first : first + size]
+                padded = batch if len(batch) == size else np.resize(batch, (size, batch.shape[1]))
+                found = self._mapped[len(positions)](self.weights, padded, *map(np.ravel, positions))
+                results[first : first + size] = np.asarray(found).reshape(size, *shape)[: len(batch)]
+        return results
+
+    def guarded(
+        self, points: np.ndarray, positions: list[np.ndarray], outside: str, place: Callable[[int], str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `evaluate`, with points outside the box treated as asked. Also the simulated ones' standard errors."""
+        box = self.problem.box
+        check_choice("outside", outside, ("error", "nan", "simulate"))
+        misses = box.outside(points)
+        refused = misses if outside == "error" else misses & (box.low == box.high)
+        if refused.any():
+            row, column = np.argwhere(refused)[0]
+            remedy = (
+                '; set outside to "simulate" or "nan", or train on a wider range'
+                if column in box.free
+                else ""
+            )
+            raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
+        results, stderr = (
+            self.evaluate(np.clip(points, box.low, box.high), *positions),
+            np.full(len(points), np.nan),
+        )
+        rows = np.flatnonzero(misses.any(axis=1))
+        results[rows] = np.nan
+        if outside == "simulate" and rows.size and not positions:
+            estimate = simulate_points(self.problem, points[rows], place=lambda row: place(rows[row]))
+            results[rows], stderr[rows] = estimate.u, estimate.stderr
+        return results, stderr
+
+    def _query(
+        self,
+        names: tuple[str, ...],
+        table: Table = None,
+        /,
+        *,
+        outside: Outside = "error",
+        **inputs: ArrayLike,
+    ) -> np.ndarray:
+        box = self.problem.box
+        given, positions = box.gather(box.merge(table, inputs)), [box.locate(name) for name in names]
+        results, _ = self.guarded(
+            given.reshape(-1, given.shape[-1]), positions, outside, lambda row: f"point {row}"
+        )
+        # The model knows nothing of how u varies with a component that was fixed.
+        for axis, part in enumerate(positions):
+            fixed = np.isin(part, box.free, invert=True)
+            results[(slice(None),) * (1 + axis * positions[0].ndim) + (fixed,)] = np.nan
+        return results.reshape(given.shape[:-1] + results.shape[1:])[()]
+
+    def _differentiate(self, order: int, weights: Weights, points: Array, *positions: Array) -> Array:
+        def gradient(point: Array) -> Array:
+            return jax.grad(self.at_point, argnums=1)(weights, point)[positions[0]]
+
+        def hessian(point: Array) -> Array:
+            return jax.jacfwd(lambda step: gradient(point.at[positions[1]].add(step)))(
+                jnp.zeros(len(positions[1]))
+            )
+
+        return jax.vmap([partial(self.at_point, weights), gradient, hessian][order])(points)
+
+
+@dataclass(frozen=True)
+class _Description:
+    problem: dict[str, Any]
+    functions: list[str]
+    network: Network
+    form: Form
+    training: TrainingRecord
+    accuracy: Accuracy | None
+
+
+def load_model(path: PathLike, problem: Problem | None = None) -> Model:
+    """Read a model file. Pass its `problem` again only to simulate coefficients that are Python functions."""
+    found, weights = storage.read(path, "model")
+    with located(str(path)):
+        try:
+            stored = TypeAdapter(_Description).validate_python(found)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise FeynkacError(f"the description is damaged at {fault['loc']}: {fault['msg']}") from error
+        if problem is None:
+            equation = stored.problem.get("equation", {}) | dict.fromkeys(stored.functions, absent)
+            problem = Problem.from_dict(stored.problem | {"equation": equation})
+        elif (problem.to_dict(), problem.functions) != (stored.problem, stored.functions):
+            raise FeynkacError("the model was trained on another problem than the one given")
+        network, form = stored.network, stored.form
+        shapes = {name: array.shape for name, array in weights.items()}
+        fits = (network.inputs, network.outputs) == (
+            form.inputs(problem),
+            form.outputs,
+        ) and network.levels < 16
+        if not fits or shapes != network.shapes() | network.statistics_shapes():
+            raise FeynkacError("the weights do not fit the network that the file describes")
+    return Model(problem, network, form, weights, stored.training, stored.accuracy)

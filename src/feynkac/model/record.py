@@ -1,0 +1,32 @@
+"""The record of how a model was trained."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Labels:
+    """How the training labels are simulated."""
+
+    scheme: str
+    time_steps: int
+    paths: int
+    """For each point."""
+    double: bool
+    """Whether paths need float64, as when a range is narrow beside its distance from 0."""
+    bias: float | None
+    """The RMS time-step bias measured before training. None if the user chose the scheme or the steps."""
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    recipe: str
+    seed: int
+    labels: Labels
+    batch: int
+    target: float | None
+    steps: int
+    seconds: float
+    interrupted: bool
+    curve: list[tuple[float, int, float]]
+    """Seconds, steps and the scaled error as estimated during training."""
+    versions: dict[str, str]

@@ -1,0 +1,1 @@
+"""Functions from scaled inputs to a few numbers: the Multilevel network and its relatives."""

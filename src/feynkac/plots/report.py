@@ -1,0 +1,166 @@
+"""One self-contained HTML page on how good a model is."""
+
+import base64
+import io
+from html import escape
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from feynkac.files import PathLike, check_writable, replacing
+from feynkac.model import summary
+from feynkac.model.model import Model
+from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure
+from feynkac.plots.slices import draw_slice, held
+from feynkac.validation.validate import Comparison, measure
+
+_MOST_PANELS = 6
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
+h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; }
+img { max-width: 100%; }
+pre { background: #f5f5f5; padding: 1rem; overflow-x: auto; font-size: 14px; }
+table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; }
+th, td { padding: 0.2rem 0.8rem; border-bottom: 1px solid #eee; text-align: right; }
+th:first-child, td:first-child, .words td { text-align: left; }
+"""
+
+
+def report(model: Model, output: PathLike, time: float = 15, seed: int | None = None) -> None:
+    """Validate the model afresh, as `validate` does, and write the page."""
+    check_writable(output)
+    accuracy, comparison = measure(model, time, seed)
+    box, title = model.problem.box, model.problem.description or "A feynkac model"
+    centre = box.fill({})[0]
+    against = (
+        "the exact solution"
+        if accuracy.reference == "exact"
+        else "a simulation with other noise and finer steps"
+    )
+    bound = "at most " if accuracy.upper_bound else ""
+    worst = [["inputs", "model", "reference", "error"]]
+    for point in sorted(
+        accuracy.worst_points + accuracy.structured.worst_points, key=lambda point: -point.error
+    )[:5]:
+        worst.append([point.where, f"{point.model:.6g}", f"{point.reference:.6g}", f"{point.error:.2e}"])
+    parts = [
+        f"<h1>{escape(title)}</h1>",
+        _paragraph(
+            f"On fresh points, against {against}, the RMS error is {bound}{accuracy.rms_error:.2g}. That is "
+            f"{bound}{100 * accuracy.scaled_error:.2g}% of the solution's standard deviation in the box."
+        ),
+        "<h2>Error</h2>",
+        _table(accuracy.table()),
+        *map(_paragraph, accuracy.notes()),
+        _image(_distribution(comparison), "The distribution of the error"),
+        "<h2>Where the error lies</h2>",
+        _image(_whereabouts(model, comparison), "The error against each input"),
+        _table(worst),
+        "<h2>Derivatives</h2>",
+        _table(accuracy.derivative_table()),
+    ]
+    if model.problem.can_simulate:
+        parts += [
+            "<h2>Slices against Monte Carlo</h2>",
+            _paragraph(f"Each moves one input away from the centre of the box, {held(box, centre, [])}."),
+            _image(_slices(model, centre), "Slices of the model beside simulated values"),
+        ]
+    facts = [*map(list, summary.facts(model).items()), ["Validation seed", str(accuracy.seed)]]
+    parts += [
+        "<h2>Training</h2>",
+        _image(_curve(model, accuracy.scaled_error), "The error during training"),
+        f'<div class="words">{_table(facts, heading=False)}</div>',
+        "<h2>Problem</h2>",
+        f"<pre>{escape(summary.problem_text(model))}</pre>",
+    ]
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
+    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>\n'
+    with replacing(output) as scratch:
+        scratch.write_text(page + "\n".join(parts) + "\n</body></html>\n", "utf-8")
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _table(rows: list[list[str]], heading: bool = True) -> str:
+    lines = []
+    for index, row in enumerate(rows):
+        tag = "th" if heading and index == 0 else "td"
+        lines.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>")
+    return "<table>" + "".join(lines) + "</table>"
+
+
+def _image(figure: Figure, description: str) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+
+
+def _distribution(comparison: Comparison) -> Figure:
+    figure, uniform = new_figure(9, 3.2), comparison.kinds == "uniform"
+    left, right = figure.subplots(1, 2)
+    errors = comparison.errors[uniform]
+    left.hist(errors, 50, np.quantile(errors, [0.005, 0.995]), color=MODEL)
+    left.set(xlabel="model − reference, on uniform points", ylabel="points")
+    left.ticklabel_format(axis="x", scilimits=(-2, 3))
+    sets = [
+        ("uniform", errors, MODEL),
+        ("structured", comparison.errors[~uniform], REFERENCE),
+        ("reference's noise", comparison.noise, SHADE),
+    ]
+    for label, values, colour in sets:
+        if values.any():
+            sizes = np.sort(np.abs(values))[::-1][: max(1, int(0.95 * np.count_nonzero(values)))]
+            right.loglog(sizes, np.arange(1, len(sizes) + 1) / len(values), color=colour, label=label)
+            right.legend()
+    right.set(xlabel="size of the error", ylabel="share of points with more")
+    return figure
+
+
+def _whereabouts(model: Model, comparison: Comparison) -> Figure:
+    """The inputs along which the error varies most, and the solution itself."""
+    box, uniform = model.problem.box, comparison[comparison.kinds == "uniform"]
+    sizes = np.abs(uniform.errors)
+
+    def trend(values: np.ndarray) -> np.ndarray:
+        return np.array(
+            [[np.median(values[rows]), sizes[rows].mean()] for rows in np.array_split(np.argsort(values), 10)]
+        )
+
+    columns = sorted(box.free, key=lambda i: -trend(uniform.points[:, i])[:, 1].std())[: _MOST_PANELS - 1]
+    panels = [(box.columns[i], uniform.points[:, i], box.log[i]) for i in sorted(columns)] + [
+        ("u", uniform.reference, False)
+    ]
+    rows = -(-len(panels) // 3)
+    figure = new_figure(9, 2.6 * rows)
+    for index, (name, values, log) in enumerate(panels):
+        axes = figure.add_subplot(rows, 3, index + 1)
+        axes.plot(values[:2000], sizes[:2000], ".", ms=2, color=MODEL, alpha=0.4)
+        axes.plot(*trend(values).T, color=REFERENCE)
+        axes.set(
+            xlabel=name, xscale="log" if log else "linear", ylabel="" if index % 3 else "|error| and its mean"
+        )
+        axes.ticklabel_format(axis="y", scilimits=(-2, 3))
+    return figure
+
+
+def _slices(model: Model, centre: np.ndarray) -> Figure:
+    names = [name for name, input in model.problem.box.inputs.items() if not input.fixed][:_MOST_PANELS]
+    rows = -(-len(names) // 2)
+    figure = new_figure(9, 3.6 * rows)
+    cells = figure.add_gridspec(rows, min(2, len(names)))
+    for index, name in enumerate(names):
+        axes, below = cells[index].subgridspec(2, 1, height_ratios=(2, 1)).subplots(sharex=True)
+        draw_slice(axes, below, model, centre, name, [], "simulate")
+    return figure
+
+
+def _curve(model: Model, final: float) -> Figure:
+    figure = new_figure(9, 3)
+    axes = figure.subplots()
+    seconds, _, errors = np.reshape(model.training.curve, (-1, 3)).T
+    axes.plot(seconds, errors, ".-", color=MODEL, label="estimated from labels, whose noise can overstate it")
+    axes.plot(model.training.seconds, final, "o", color=REFERENCE, label="validated")
+    axes.set(xlabel="seconds", ylabel="scaled error", yscale="log" if final else "linear")
+    axes.legend()
+    return figure

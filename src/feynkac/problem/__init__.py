@@ -1,0 +1,1 @@
+"""What is to be solved: inputs and their box, formulas, coefficients and problem files."""

@@ -1,0 +1,257 @@
+"""A problem's inputs, their ranges and their columns.
+
+A *point* is one flat vector with every column of every input: t, then states, then parameters.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from feynkac.errors import FeynkacError, abridge, suggest
+from feynkac.names import fold_names, match_name
+from feynkac.problem.formula import Formula, Scope
+from feynkac.problem.operations import Value, describe_shape, whole_numbers
+from feynkac.problem.schema import Entry
+
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    name: str
+    low: np.ndarray
+    """The lower end of each component's range, in the input's shape."""
+    high: np.ndarray
+    log: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.low.shape
+
+    @property
+    def fixed(self) -> bool:
+        return bool(np.all(self.low == self.high))
+
+    @property
+    def columns(self) -> list[str]:
+        return ["_".join([self.name, *map(str, index)]) for index in np.ndindex(self.shape)]
+
+
+def read_shape(entry: Entry, constants: Scope) -> tuple[int, ...] | None:
+    if entry.shape is None:
+        return None
+    sizes = [
+        whole_numbers(Formula("shape", str(size), constants, {})(constants), "a size") for size in entry.shape
+    ]
+    if any(size.ndim or size < 1 for size in sizes):
+        raise FeynkacError(
+            f"each size in a shape must be one positive number, not {[s.tolist() for s in sizes]}"
+        )
+    shape = tuple(map(int, sizes))
+    if math.prod(shape) > MAX_COLUMNS:
+        raise FeynkacError(
+            f"shape {list(shape)} has more than {MAX_COLUMNS:,} components, which is the limit"
+        )
+    return shape
+
+
+def read_input(name: str, entry: Entry, constants: Scope) -> Input:
+    if (entry.range is None) == (entry.value is None):
+        raise FeynkacError("give either range or value")
+    if entry.value is not None:
+        low = high = np.array(entry.value, float)
+    else:
+        ends = np.array(entry.range, float)
+        if ends.shape[-1:] != (2,):
+            raise FeynkacError(
+                f"a range is a pair [low, high], not {entry.range!r:.60}; fix an array with {{ value = [...] }}"
+            )
+        low, high = ends[..., 0], ends[..., 1]
+    if np.any(low > high):
+        raise FeynkacError(f"the range {entry.range!r:.60} has its lower end above its upper end")
+    if entry.scale == "log" and np.any(low <= 0):
+        raise FeynkacError(f'scale = "log" needs a range above 0, but it starts at {low.min():g}')
+    shape = read_shape(entry, constants)
+    if shape is not None:
+        if low.shape not in ((), shape):
+            raise FeynkacError(f"the numbers given have shape {list(low.shape)}, but shape is {list(shape)}")
+        low, high = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
+    return Input(name, low, high, entry.scale == "log")
+
+
+class Box:
+    """All inputs of a problem, and the ways between named values, points and the unit cube."""
+
+    def __init__(self, inputs: Iterable[Input]):
+        self.inputs = {input.name: input for input in inputs}
+        self.slices: dict[str, slice] = {}
+        count = 0
+        for name, input in self.inputs.items():
+            self.slices[name] = slice(count, count := count + input.low.size)
+        if count > MAX_COLUMNS:
+            raise FeynkacError(f"the inputs have {count:,} components; the limit is {MAX_COLUMNS:,}")
+        self.columns = [column for input in self.inputs.values() for column in input.columns]
+        arrays = [name for name, input in self.inputs.items() if input.shape]
+        for column, uses in Counter(self.columns + arrays).items():
+            if uses > 1:
+                raise FeynkacError(f"two inputs share the column name {column}; rename one")
+        self.low = np.concatenate([input.low.ravel() for input in self.inputs.values()])
+        self.high = np.concatenate([input.high.ravel() for input in self.inputs.values()])
+        self.log = np.concatenate([np.full(input.low.size, input.log) for input in self.inputs.values()])
+        self.free = np.flatnonzero(self.low < self.high)
+        """The positions of the columns that are not fixed."""
+        self._origin = np.log(self.low, out=self.low.copy(), where=self.log)
+        self._extent = np.log(self.high, out=self.high.copy(), where=self.log) - self._origin
+
+    @cached_property
+    def positions(self) -> dict[str, np.ndarray]:
+        """Where each input and each single column lies in a point, in the input's shape."""
+        every = np.arange(len(self.columns))
+        columns = {column: np.array(position) for position, column in enumerate(self.columns)}
+        return columns | {
+            name: every[part].reshape(self.inputs[name].shape) for name, part in self.slices.items()
+        }
+
+    def locate(self, name: str) -> np.ndarray:
+        if name not in self.positions:
+            raise FeynkacError(
+                f"there is no input {name}; {suggest(name, [*self.inputs, *self.columns[:12]])}"
+            )
+        return self.positions[name]
+
+    def locate_free(self, name: str) -> np.ndarray:
+        """The flat positions of those components of an input or column that are not fixed."""
+        positions = np.intersect1d(self.locate(name), self.free)
+        if not positions.size:
+            raise FeynkacError(f"{name} is fixed in this problem; give it a range and train again")
+        return positions
+
+    def unpack(self, point: Array) -> dict[str, Value]:
+        """Named values for one point. Fixed inputs are constants, which lets structure be seen through them."""
+        return {
+            name: input.low if input.fixed and name != "t" else point[self.slices[name]].reshape(input.shape)
+            for name, input in self.inputs.items()
+        }
+
+    def to_unit(self, point: Array) -> Array:
+        """The free columns of one point, each mapped onto [0, 1]."""
+        if self.log.any():
+            point = jnp.where(self.log, jnp.log(jnp.where(self.log, point, 1.0)), point)
+        unit = (point - self._origin) / np.where(self._extent > 0, self._extent, 1.0)
+        return unit if len(self.free) == len(self.columns) else unit[self.free]
+
+    def from_unit(self, unit: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The values at shares `unit[..., columns]` of the way through the ranges of these columns."""
+        values = unit * self._extent[positions]
+        values += self._origin[positions]
+        if self.log.any():
+            np.exp(values, out=values, where=self.log[positions])
+        return np.clip(values, self.low[positions], self.high[positions], out=values)
+
+    def stretch(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The derivative of `from_unit` where it gives these values."""
+        return self._extent[positions] * np.where(self.log[positions], values, 1.0)
+
+    def assign(self, values: Mapping[str, ArrayLike]) -> dict[int, np.ndarray]:
+        """Split values named by input or by column into one array for each position."""
+        assigned: dict[int, np.ndarray] = {}
+        for name, value in values.items():
+            positions = self.locate(name)
+            array = as_numbers(name, value)
+            if array.ndim == 0:
+                array = np.broadcast_to(array, positions.shape)
+            if array.shape[array.ndim - positions.ndim :] != positions.shape:
+                raise FeynkacError(
+                    f"{name} has {describe_shape(positions.shape)}, so its last axes must too; "
+                    f"got {describe_shape(array.shape)}"
+                )
+            for index in np.ndindex(positions.shape):
+                position = int(positions[index])
+                if position in assigned:
+                    raise FeynkacError(f"{self.columns[position]} is given twice")
+                assigned[position] = array[(..., *index)]
+        return assigned
+
+    def gather(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
+        """Points `[..., columns]` from named values, whose leading axes broadcast."""
+        assigned = self.assign(values)
+        missing = [self.columns[position] for position in self.free if position not in assigned]
+        if missing:
+            raise FeynkacError(f"no value is given for {abridge(missing)}")
+        try:
+            shape = np.broadcast_shapes(*(array.shape for array in assigned.values()))
+        except ValueError as error:
+            shapes = ", ".join(f"{name} {list(np.shape(value))}" for name, value in values.items())
+            raise FeynkacError(f"the inputs' leading axes do not broadcast: {shapes}") from error
+        points = np.empty((*shape, len(self.columns)))
+        for position, low in enumerate(self.low):
+            points[..., position] = assigned.get(position, low)
+        return points
+
+    def fill(self, values: Mapping[str, ArrayLike]) -> tuple[np.ndarray, set[int]]:
+        """One point inside the box with these values, and their positions. Other columns are at the centre."""
+        point, assigned = self.from_unit(np.full(len(self.columns), 0.5)), self.assign(values)
+        for position, value in assigned.items():
+            if value.ndim:
+                raise FeynkacError(f"{self.columns[position]} takes one number here, not {value.size}")
+            point[position] = value
+        for position in np.flatnonzero(self.outside(point))[:1]:
+            raise FeynkacError(self.complain(point, position))
+        return point, set(assigned)
+
+    def merge(self, table: Any, named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        """Named values, with those entries of a DataFrame or a dict that name an input or a column."""
+        if table is None:
+            return dict(named)
+        if not hasattr(table, "keys"):
+            raise FeynkacError(f"a table is a DataFrame or a dict of arrays, not {type(table).__name__}")
+        values = dict(named)
+        for key in table:
+            if name := match_name(str(key), self.positions, self._folded):
+                if name in values:
+                    raise FeynkacError(f"{name} is given twice")
+                values[name] = table[key]
+        return values
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        return fold_names(self.positions)
+
+    def outside(self, points: np.ndarray) -> np.ndarray:
+        """Which entries lie outside their range, by more than rounding to single precision could explain."""
+        return (points < self.low - 1e-7 * abs(self.low)) | (points > self.high + 1e-7 * abs(self.high))
+
+    def complain(self, point: np.ndarray, position: int) -> str:
+        """Say how an entry misses its range."""
+        given, low, high = (
+            f"{self.columns[position]} = {point[position]:.10g}",
+            self.low[position],
+            self.high[position],
+        )
+        if low == high:
+            return f"{given}, but this problem fixes it at {low:.10g}"
+        return f"{given} is outside the trained range [{low:.10g}, {high:.10g}]"
+
+    def describe(self, point: np.ndarray) -> str:
+        return abridge((f"{self.columns[i]} = {point[i]:.6g}" for i in self.free), most=8)
+
+
+def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("they are complex")
+        array = np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise FeynkacError(f"{name} must hold real numbers: {error}") from error
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise FeynkacError(f"{name}{index or ''} is {array[tuple(index)]}, not a finite number")
+    return array

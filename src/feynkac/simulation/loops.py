@@ -1,0 +1,76 @@
+"""Functions and loops that vectorise well over paths.
+
+Mapped over paths, a state of three numbers would become the innermost axis, and leave most of each vector
+register empty. So small functions are rewritten on single numbers, which is several times faster.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.simulation.graph import Graph, Node, TooLarge, assemble, compute, value_of
+
+Carry = TypeVar("Carry")
+
+# Beyond this many operations, compiling them one by one costs more than it saves.
+_MOST_OPERATIONS = 700
+
+
+class _OnNumbers:
+    """A function from the flat list of its arguments' entries to that of its results'."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any):
+        self.graph = graph = Graph(function, *arguments, limit=10 * _MOST_OPERATIONS)
+        self.outputs = [entry for output in graph.outputs for entry in output.flat]
+        self.nodes = graph.needed(self.outputs)
+        if len(self.nodes) > _MOST_OPERATIONS:
+            raise TooLarge
+        wanted = set(self.nodes)
+        self.constant: dict[Node, Any] = {}
+        for leaves, array in graph.captured:
+            self.constant |= {leaf: array[index] for index, leaf in np.ndenumerate(leaves) if leaf in wanted}
+        compute(self.nodes, self.constant)
+
+    def __call__(self, numbers: list[Array]) -> list[Array]:
+        inputs = [leaf for leaves in self.graph.inputs for leaf in leaves.flat]
+        values = self.constant | dict(zip(inputs, numbers, strict=True))
+        compute(self.nodes, values)
+        return [jnp.asarray(value_of(entry, values)) for entry in self.outputs]
+
+    def join(self, numbers: list[Array]) -> Any:
+        rest = iter(numbers)
+        arrays = [assemble([next(rest) for _ in range(each.size)], each.shape) for each in self.graph.outputs]
+        return jax.tree.unflatten(self.graph.output_tree, arrays)
+
+
+def _split(tree: Any) -> list[Array]:
+    return [
+        jnp.asarray(array)[index] for array in jax.tree.leaves(tree) for index in np.ndindex(jnp.shape(array))
+    ]
+
+
+def call(function: Callable[[Any], Any], argument: Any) -> Any:
+    """`function(argument)`."""
+    try:
+        rewritten = _OnNumbers(function, argument)
+    except TooLarge:
+        return function(argument)
+    return rewritten.join(rewritten(_split(argument)))
+
+
+def loop(
+    count: int | Array, body: Callable[[Carry, Any], Carry], carry: Carry, feed: Callable[[Array], Any]
+) -> Carry:
+    """Run `carry = body(carry, feed(i))` for each i below `count`."""
+    try:
+        rewritten = _OnNumbers(body, carry, jax.eval_shape(feed, jnp.int32(0)))
+    except TooLarge:
+        return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, feed(i)), carry)
+    numbers = jax.lax.fori_loop(
+        0, count, lambda i, numbers: rewritten(numbers + _split(feed(i))), _split(carry)
+    )
+    return rewritten.join(numbers)

@@ -1,0 +1,197 @@
+"""Means of the functional over many paths, for many points at once."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.precision import precision
+from feynkac.problem.problem import Problem
+from feynkac.simulation import noise
+from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.functional import path_value
+from feynkac.simulation.linear import ratio, root
+from feynkac.simulation.schemes import Scheme, choose_scheme
+from feynkac.simulation.structure import analyse
+
+WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+# Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
+_VECTOR = 4096
+_MOST_NORMALS = 2**22
+
+
+class Simulator:
+    """A problem with a scheme and a floating-point precision."""
+
+    def __init__(self, problem: Problem, scheme: str | None, double: bool):
+        self.problem, self.double = problem, double
+        self.dtype = np.float64 if double else np.float32
+        with precision(double):
+            self.structure = structure = analyse(problem)
+        self.scheme = choose_scheme(problem, structure, scheme)
+        self.parts, self.noises = self.scheme.draws(problem, structure)
+        terms = problem.terms
+        steady = structure.killing.constant and structure.source.constant
+        steady &= "inside" not in terms and not ("killing" in terms and "source" in terms)
+        self.exact = self.scheme.order is None and steady
+        """Whether one step has no bias at all."""
+        self.order = 1 if "inside" in terms or len(structure.rooted) else self.scheme.order or 2
+        """The weak order that can be relied on."""
+        work = self.scheme.work(problem, structure) + 4 * self.noises + 50 * ("inside" in terms)
+        self.seconds = 1e-9 * (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
+        """About what one step of one path takes on one core. It is not timed, so that plans are repeatable."""
+        self._kernel = jax.jit(self._means, static_argnames="refined")
+
+    def dynamics(self, point: Array) -> Dynamics:
+        return Dynamics(self.problem, self.structure, point)
+
+    def means(
+        self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator
+    ) -> np.ndarray:
+        """Unbiased means `[step counts, groups, points]` over `paths` paths, for points `[groups, points, :]`.
+
+        A group's points share their noise, and groups are independent. The same paths are run with each of
+        the step counts, which must divide the largest. `paths` is a power of 2.
+        """
+        groups, sharing, _ = points.shape
+        block = min(paths, 512 if sharing == 1 else 256)
+        total, blocks = min(paths, noise.MAX_PATHS), paths // block
+        seeds = rng.integers(2**63, size=(groups, paths // total))
+        # Few distinct shapes mean few compilations.
+        rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
+        rows = min(rows, max(2**13, max(steps) * self.parts))
+        sets = max(1, min(32, _MOST_NORMALS // (rows * self.noises * block)))
+
+        def run(first: int) -> np.ndarray:
+            group, number = np.divmod(np.minimum(np.arange(first, first + sets), groups * blocks - 1), blocks)
+            shift, number = np.divmod(number, total // block)
+            fine, weights = noise.quasi_random(
+                seeds[group, shift], number, max(steps) * self.parts, self.noises, block, total, self.dtype
+            )
+            results = []
+            for count in steps:
+                padded = np.zeros((sets, rows, self.noises, block), self.dtype)
+                padded[:, : count * self.parts] = noise.coarsen(fine, max(steps) // count)
+                results.append(self.run(points[group], padded, weights, count))
+            return np.stack(results)
+
+        with ThreadPoolExecutor(WORKERS) as pool:
+            results = np.concatenate(list(pool.map(run, range(0, groups * blocks, sets))), axis=1)
+        with np.errstate(all="ignore"):
+            return (
+                results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
+            )
+
+    def labels(
+        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Means `[groups, points]` and their weights, from one call on one thread.
+
+        The means are unbiased only as a weighted sample, but quieter than `means` gives for so few paths.
+        With one path, they are plain Monte Carlo.
+        """
+        groups, intervals = len(points), steps * self.parts
+        if paths == 1:
+            normals = rng.standard_normal((groups, intervals, self.noises, 1), self.dtype)
+            weights = np.ones((groups, 1), self.dtype)
+        else:
+            seeds, first = rng.integers(2**63, size=groups), np.zeros(groups, int)
+            normals, weights = noise.quasi_random(
+                seeds, first, intervals, self.noises, paths, paths, self.dtype
+            )
+        mass = weights.mean(axis=1, keepdims=True)
+        means = self.run(points, normals, weights / mass, steps, refined=paths > 1)
+        return means, np.broadcast_to(mass, means.shape)
+
+    def run(
+        self, points: np.ndarray, normals: np.ndarray, weights: np.ndarray, steps: int, refined: bool = True
+    ) -> np.ndarray:
+        """Weighted means `[groups, points]` on given normals `[groups, intervals, noises, paths]`."""
+        with precision(self.double):
+            arguments = points.astype(self.dtype, copy=False), normals, weights, np.int32(steps)
+            return np.asarray(self._kernel(*arguments, refined=refined))
+
+    def _means(self, points: Array, normals: Array, weights: Array, steps: Array, refined: bool) -> Array:
+        count = None if normals.shape[1] == self.parts else steps
+
+        def at_point(point: Array, normals: Array, weights: Array) -> Array:
+            dynamics = self.dynamics(point)
+            scheme = self.scheme(dynamics, dynamics.horizon / steps)
+            mirror = _mirror(scheme) if refined and self.noises > 1 else None
+
+            def on_path(normals: Array) -> Array:
+                def of_step(i: Array) -> Array:
+                    return jax.lax.dynamic_slice_in_dim(normals, i * self.parts, self.parts)
+
+                return path_value(scheme, count, of_step, mirror)
+
+            values = jax.vmap(on_path, in_axes=-1)(normals)
+            # Weights multiply only the departure from the starting value, which is small when t is.
+            base = dynamics.scalar("initial", dynamics.start, dynamics.horizon)
+            base = jnp.where(jnp.isfinite(base), base, 0.0)
+            # As a product, not a sum: XLA fuses a sum with all before it into code that is 30 times slower.
+            return base + (values - base) @ weights / len(weights)
+
+        def of_group(group: tuple[Array, Array, Array]) -> Array:
+            return jax.vmap(at_point, in_axes=(0, None, None))(*group)
+
+        together = _VECTOR // (points.shape[1] * normals.shape[-1])
+        batch = min(together, len(points)) if together > 1 else None
+        return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
+
+    @cached_property
+    def _stiffness(self) -> "jax.stages.Wrapped":
+        def at_point(point: Array) -> Array:
+            dynamics = self.dynamics(point)
+
+            def power(vector: Array, _: None) -> tuple[Array, Array]:
+                image = jax.jvp(lambda x: dynamics.drift(x, 0.0), (dynamics.start,), (vector,))[1]
+                size = jnp.abs(image).max()
+                return ratio(image, size), size
+
+            sizes = jax.lax.scan(power, jnp.cos(jnp.arange(self.problem.dimension, dtype=float)), length=12)[
+                1
+            ]
+            return dynamics.horizon * jnp.exp(jnp.log(sizes[4:]).mean())
+
+        return jax.jit(jax.vmap(at_point))
+
+    def stable_steps(self, points: np.ndarray) -> np.ndarray:
+        """For each point, a power of 2 at which a step is no longer than the drift's shortest time scale."""
+        if self.scheme.order is None:
+            return np.ones(len(points), int)
+        with precision(self.double):
+            stiffness = np.nan_to_num(self._stiffness(points.astype(self.dtype)), nan=1.0, posinf=1.0)
+        return 2 ** np.ceil(np.log2(np.clip(stiffness, 1, 2**40))).astype(int)
+
+
+@lru_cache(maxsize=16)
+def simulator_for(problem: Problem, scheme: str | None, double: bool) -> Simulator:
+    """A simulator that is shared, so that what it has compiled is too."""
+    return Simulator(problem, scheme, double)
+
+
+def _mirror(scheme: Scheme) -> Array:
+    """A reflection that turns the first noise, where Sobol points are most even, the way that matters most.
+
+    Any reflection leaves the noise's law as it is, so a poor guess costs only variance.
+    """
+    dynamics = scheme.dynamics
+    even = jnp.ones(dynamics.problem.noises) / dynamics.problem.noises**0.5
+    reach = 2 * jnp.sqrt(dynamics.horizon) * dynamics.noise(dynamics.start, 0.0, even)
+    # A payoff is often flat at the start, so its slope is also read on either side.
+    probes = dynamics.start + np.array([[0.0], [1.0], [-1.0]]) * reach
+    slopes = jax.vmap(jax.grad(lambda x: dynamics.scalar("initial", x, dynamics.horizon)))(probes)
+    loadings = jnp.nan_to_num(jax.vmap(scheme.loading)(slopes), posinf=0.0, neginf=0.0)
+    sizes = jnp.abs(loadings).max(axis=1)
+    here_first = sizes * np.array([1e3, 1.0, 1.0])
+    direction = jnp.where(sizes.max() > 0, ratio(loadings[jnp.argmax(here_first)], sizes.max()), 1.0)
+    direction = ratio(direction, root(direction @ direction))
+    direction = direction.at[0].add(jnp.where(direction[0] < 0, -1.0, 1.0))
+    return direction / jnp.sqrt(direction @ direction)

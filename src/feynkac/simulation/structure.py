@@ -1,0 +1,175 @@
+"""What can be proved about a problem's coefficients from their operations, for every state and input."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.problem.problem import Problem
+from feynkac.simulation.graph import Graph, Node, TooLarge, compute
+
+_MOST_OPERATIONS = 1_500_000
+_ANY_DEGREE = 0b1111
+
+
+@dataclass(frozen=True, slots=True)
+class Dependence:
+    """How a number depends on the state and on the time along a path."""
+
+    degrees: int = 0
+    """Bit k is set if it may have a term of degree k in the state. Bit 3 stands for all else."""
+    states: int = 0
+    """Bit i is set if it may depend on component i."""
+    clock: bool = False
+
+    def __or__(self, other: "Dependence") -> "Dependence":
+        return Dependence(self.degrees | other.degrees, self.states | other.states, self.clock or other.clock)
+
+    @property
+    def affine(self) -> bool:
+        return self.degrees <= 0b11 and not self.clock
+
+    @property
+    def constant(self) -> bool:
+        return not self.states and not self.clock
+
+
+def union(parts: Iterable[Dependence]) -> Dependence:
+    return reduce(Dependence.__or__, parts, Dependence())
+
+
+def pattern(rows: list[Dependence]) -> np.ndarray:
+    """Which rows may depend on which components."""
+    return np.array([[row.states >> column & 1 for column in range(len(rows))] for row in rows], bool)
+
+
+def separate(rows: list[Dependence]) -> bool:
+    """Whether each row depends on no component but its own."""
+    return all(row.states in (0, 1 << i) for i, row in enumerate(rows))
+
+
+@dataclass(frozen=True)
+class Structure:
+    drift: list[Dependence]
+    diffusion: list[Dependence]
+    """One entry for each row."""
+    correlation: Dependence
+    killing: Dependence
+    source: Dependence
+    diagonal: bool
+    """Whether each component has a noise of its own, before correlation."""
+    operations: int
+    """Roughly how many operations one evaluation of all coefficients takes."""
+    rooted: tuple[int, ...] = ()
+    """For each polynomial in one component whose root the diffusion takes, that component."""
+    radicands: Callable[[Array, Array], Array] | None = None
+    """Those polynomials at a point, with every component set to one number."""
+
+
+def analyse(problem: Problem) -> Structure:
+    def coefficients(point: Array, state: Array, elapsed: Array) -> list[Array]:
+        scope = problem.scope(point, state, elapsed)
+        matrices = [
+            problem.terms[key](scope) if key in problem.terms else 0.0 for key in ("diffusion", "correlation")
+        ]
+        scalars = [problem.scalar(key, scope) for key in ("killing", "source")]
+        return [problem.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
+
+    n = problem.dimension
+    shapes = [
+        jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(problem.columns),), (n,), ()]
+    ]
+    try:
+        graph = Graph(coefficients, *shapes, limit=_MOST_OPERATIONS)
+    except TooLarge:
+        unknown = Dependence(_ANY_DEGREE, (1 << n) - 1, True)
+        return Structure([unknown] * n, [unknown] * n, unknown, unknown, unknown, False, _MOST_OPERATIONS)
+
+    point, state, elapsed = graph.inputs
+    facts = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
+    facts[elapsed.item()] = Dependence(0b01, clock=True)
+
+    def fact(entry: Any) -> Dependence:
+        return facts[entry] if isinstance(entry, Node) else Dependence(int(entry != 0))
+
+    for node in graph.nodes:
+        if node not in facts:
+            facts[node] = _derive(node, [fact(argument) for argument in node.arguments])
+
+    drift, diffusion, correlation, killing, source = graph.outputs
+    rows = diffusion if diffusion.ndim == 2 else np.broadcast_to(diffusion, (n,))[:, None]
+    diagonal = diffusion.ndim < 2 or (
+        diffusion.shape == (n, n) and all(i == j or not fact(e).degrees for (i, j), e in np.ndenumerate(rows))
+    )
+    roots = [node for node in graph.needed(diffusion.flat) if node.operation in ("sqrt", "pow")]
+    polynomials = list(
+        dict.fromkeys(part for root in roots for part in _polynomials(root.arguments[0], fact))
+    )
+    needed = graph.needed(polynomials)
+
+    def radicands(at: Array, component: Array) -> Array:
+        values = dict.fromkeys(state, component) | {elapsed.item(): jnp.zeros_like(component)}
+        values |= {leaf: at[i] for i, leaf in enumerate(point) if leaf in needed}
+        compute(needed, values)
+        return jnp.stack([values[polynomial] for polynomial in polynomials])
+
+    return Structure(
+        drift=[fact(entry) for entry in drift],
+        diffusion=[union(map(fact, row)) for row in rows],
+        correlation=union(map(fact, correlation.flat)),
+        killing=fact(killing.item()),
+        source=fact(source.item()),
+        diagonal=diagonal,
+        operations=sum(not facts[node].constant for node in graph.nodes) + rows.size,
+        rooted=tuple(facts[polynomial].states.bit_length() - 1 for polynomial in polynomials),
+        radicands=radicands if polynomials else None,
+    )
+
+
+def _times(left: int, right: int) -> int:
+    product = reduce(int.__or__, (left << k for k in range(4) if right >> k & 1), 0)
+    return product if product < 0b1000 else _ANY_DEGREE
+
+
+def _derive(node: Node, arguments: list[Dependence]) -> Dependence:
+    whole, degrees = union(arguments), [argument.degrees for argument in arguments]
+    if not whole.states:
+        found = 0b01
+    elif node.operation in ("add", "sub", "neg"):
+        found = whole.degrees
+    elif node.operation == "mul":
+        found = _times(*degrees)
+    elif node.operation == "square" or (node.operation == "integer_pow" and node.parameters["y"] == 2):
+        found = _times(degrees[0], degrees[0])
+    elif node.operation == "integer_pow" and node.parameters["y"] == 1:
+        found = degrees[0]
+    elif node.operation == "div" and not arguments[1].states:
+        found = degrees[0]
+    elif node.operation == "select_n" and not arguments[0].states:
+        found = union(arguments[1:]).degrees
+    else:
+        found = _ANY_DEGREE
+    return Dependence(found, whole.states, whole.clock)
+
+
+def _polynomials(radicand: Any, fact: Callable[[Any], Dependence]) -> list[Node]:
+    """The factors of a radicand that are of degree 1 or 2 in one component, seen through abs and max(·, 0)."""
+    found, pending, seen = [], [radicand], set()
+    while pending:
+        entry = pending.pop()
+        dependence = fact(entry)
+        if not dependence.states or entry in seen:
+            continue
+        seen.add(entry)
+        if dependence.degrees <= 0b111 and dependence.states.bit_count() == 1:
+            found.append(entry)
+        elif entry.operation in ("abs", "max", "mul"):
+            pending.extend(entry.arguments)
+        elif entry.operation == "div":
+            pending.append(entry.arguments[0])
+    return found

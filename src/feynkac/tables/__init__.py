@@ -1,0 +1,1 @@
+"""Tables in and out: CSV, TSV and workbooks, as people save them."""

@@ -1,0 +1,1 @@
+"""Problem → model: labels, optimiser, budget and checkpoints."""

@@ -1,0 +1,88 @@
+"""Training data: fresh points with simulated values, in chunks that depend only on the seed and their number."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from feynkac.model.record import Labels
+from feynkac.problem.problem import Problem
+from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.simulation.checks import explain_failure
+from feynkac.simulation.simulator import WORKERS, simulator_for
+
+import os
+
+# Points that share one draw of noise. Sharing saves drawing it, and costs little while a batch has several draws.
+_SHARING = int(os.environ.get("SH", 32))
+_MOST_STEPS = int(os.environ.get("CH", 32))
+# These keep a chunk's memory small, and its time short enough to meet a deadline.
+_MOST_NUMBERS = 2**22
+_MOST_SECONDS = 0.4
+
+
+class Chunk(NamedTuple):
+    points: np.ndarray
+    values: np.ndarray
+    masses: np.ndarray
+    """Each value's weight in a mean or a loss."""
+
+
+def network_seconds(weights: int) -> float:
+    """About what training takes for one point, on one core."""
+    return 1e-9 * (1000 + weights / 2)
+
+
+class LabelSource:
+    def __init__(self, problem: Problem, labels: Labels, batch: int, weights: int = 0):
+        self.problem, self.labels, self.batch = problem, labels, batch
+        self.simulator = simulator = simulator_for(problem, labels.scheme, labels.double)
+        self.sharing = 1 if labels.paths == 1 else min(_SHARING, batch & -batch)
+        path_steps = labels.paths * labels.time_steps
+        numbers = len(problem.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
+        most = min(
+            _MOST_NUMBERS // numbers,
+            _MOST_SECONDS // (path_steps * simulator.seconds + network_seconds(weights)),
+        )
+        self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
+        """Optimiser steps that one chunk serves."""
+        self.size = self.steps * batch
+
+    def simulate(self, points: np.ndarray, rng: np.random.Generator) -> Chunk:
+        """One label for each of a chunk's points."""
+        groups, steps = points.reshape(-1, self.sharing, points.shape[-1]), self.labels.time_steps
+        # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
+        for factor in (1,) if self.simulator.exact else (1, 2, 8):
+            values, masses = map(
+                np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng)
+            )
+            sizes = np.abs(values)
+            wild = ~np.isfinite(values)
+            if not wild.any() and not self.simulator.exact and (usual := np.quantile(sizes, 0.99)) > 0:
+                wild = sizes / 1e6 > usual
+            if not wild.any():
+                return Chunk(points, values, masses)
+        raise explain_failure(self.simulator, points[wild.argmax()], factor * steps)
+
+    def chunk(self, seed: int, number: int) -> Chunk:
+        """Labelled points, with leading axes `[steps, batch]`."""
+        rng = np.random.default_rng([seed, 1, number])
+        draw = uniform_points if self.labels.paths == 1 else mixed_points
+        points = draw(self.problem.box, self.size, rng).astype(self.simulator.dtype)
+        return Chunk(
+            *(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng))
+        )
+
+    def stream(self, seed: int, first: int) -> Generator[Chunk, None, None]:
+        """The chunks from number `first` on, made ahead on other threads while the network trains."""
+        pool, numbers = ThreadPoolExecutor(WORKERS), count(first)
+        try:
+            ahead = deque(pool.submit(self.chunk, seed, next(numbers)) for _ in range(WORKERS + 1))
+            for number in numbers:
+                yield ahead.popleft().result()
+                ahead.append(pool.submit(self.chunk, seed, number))
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,43 @@
+"""A cheap running estimate of the error, from labels alone."""
+
+import math
+
+import numpy as np
+
+from feynkac.networks.multilevel import Weights
+from feynkac.problem.sampling import uniform_points
+from feynkac.simulation.steps import robust_scale
+from feynkac.training.descent import Descent
+from feynkac.training.labels import LabelSource
+
+_POINTS = 128
+
+
+class Monitor:
+    """Fixed points, whose simulated values are refined by one more chunk of labels at each reading.
+
+    It shares the labels' time steps, so it does not see their bias. The final validation does.
+    """
+
+    def __init__(self, source: LabelSource, descent: Descent, seed: int):
+        self.source, self.descent, self.rng = source, descent, np.random.default_rng([seed, 3])
+        count = max(source.sharing, min(_POINTS, source.size // source.sharing // 2 * source.sharing))
+        self.points = uniform_points(source.problem.box, count, self.rng).astype(source.simulator.dtype)
+        self.origin, self.sums, self.replicates = np.zeros(count), np.zeros((3, count)), 0
+
+    def read(self, weights: Weights) -> float:
+        """The scaled error, or the least that the labels so far could show."""
+        predicted = self.descent.predict(weights, self.points).astype(float)
+        size, count = self.source.size, len(self.points)
+        for _ in range(1 if self.replicates else 2):
+            chunk = self.source.simulate(np.resize(self.points, (size, self.points.shape[1])), self.rng)
+            values, masses = (
+                part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:]
+            )
+            self.origin = self.origin if self.replicates else values[0]
+            self.sums += [(masses * (values - self.origin) ** power).sum(axis=0) for power in range(3)]
+            self.replicates += len(values)
+        mean, square = self.sums[1:] / self.sums[0]
+        noise = np.mean(square - mean**2) / (self.replicates - 1)
+        excess = np.mean((predicted - self.origin - mean) ** 2) - noise
+        return math.sqrt(max(excess, noise / 4, 0.0)) / (robust_scale(self.origin + mean) or 1.0)

@@ -1,0 +1,190 @@
+"""The defaults: from a problem's structure and a short pilot simulation to everything a run needs."""
+
+import math
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.precision import precision
+from feynkac.errors import FeynkacError
+from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope
+from feynkac.model.record import Labels
+from feynkac.model.rounding import rounded_initial
+from feynkac.networks.multilevel import Network
+from feynkac.problem.problem import Problem
+from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.simulation.checks import check_box
+from feynkac.simulation.simulator import Simulator, simulator_for
+from feynkac.simulation.steps import Tolerance, choose_steps, robust_scale
+from feynkac.training.labels import LabelSource, network_seconds
+from feynkac.training.settings import Settings
+
+import os
+
+E = lambda k, d: type(d)(os.environ.get(k, d))
+MAX_WEIGHTS = 100_000_000
+# float32 has seven digits. An offset this many times the variation would leave too few of them.
+_LARGE_OFFSET = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    labels: Labels
+    network: Network
+    form: Form
+    batch: int
+    rate: float
+
+
+def make_plan(problem: Problem, settings: Settings) -> Plan:
+    box, rng = problem.box, np.random.default_rng([settings.seed, 0])
+    if not box.free.size:
+        raise FeynkacError(
+            "every input is fixed, so there is nothing to learn; give one a range, or simulate"
+        )
+    check_box(problem, rng)
+    if settings.recipe == "paper":
+        plan = _paper_plan(problem, settings)
+    else:
+        size = np.maximum(abs(box.low), abs(box.high))
+        narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
+        extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
+        plan = _default_plan(problem, settings, bool(narrow or extreme), rng)
+        form = plan.form
+        if not plan.labels.double and not max(1e-12, abs(form.mean) / _LARGE_OFFSET) < form.deviation < 1e12:
+            plan = _default_plan(problem, settings, True, rng)
+    if plan.network.size > MAX_WEIGHTS:
+        raise FeynkacError(
+            f"the network would have {plan.network.size:,} weights; the limit is {MAX_WEIGHTS:,}"
+        )
+    return plan
+
+
+def _paper_plan(problem: Problem, settings: Settings) -> Plan:
+    exact = simulator_for(problem, None, False).exact
+    simulator = simulator_for(problem, settings.scheme or (None if exact else "euler"), False)
+    labels = Labels(
+        simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, False, None
+    )
+    inputs = len(problem.box.free)
+    network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
+    return Plan(labels, network, Form("paper"), settings.batch or 1024, settings.rate or 1e-3)
+
+
+def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
+    simulator, chosen = simulator_for(problem, settings.scheme, double), problem.document.training
+    if E("NS", 0):
+        steps, bias = E("NS", 0), 0
+    elif settings.sde_steps:
+        steps, bias = settings.sde_steps, None
+    else:
+        found = choose_steps(
+            simulator, mixed_points(problem.box, 128, rng), _tolerance(simulator, settings), rng
+        )
+        steps, bias = found.count, found.bias
+
+    inputs = len(problem.box.free)
+    width = chosen.width or E("W", 32)
+    network = Network(2 * inputs + 1, width, E("L", 3), layout=settings.network)
+    # Labels get about as much of the time as the network does.
+    paths = chosen.paths or E(
+        "N", int(np.clip(1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256))
+    )
+    paths = 2 ** round(math.log2(paths))
+    labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
+    batch = settings.batch or chosen.batch or E("B", 256)
+
+    source = LabelSource(problem, labels, batch)
+    points = uniform_points(problem.box, source.size, rng)
+    form = _fit_form(simulator, points, source.simulate(points, rng).values, rng)
+    return Plan(
+        labels,
+        replace(network, outputs=form.outputs),
+        form,
+        batch,
+        settings.rate or chosen.rate or E("LR", 3e-3),
+    )
+
+
+def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
+    """A bias that stays well under the scaled error that the run can reach."""
+    inputs = len(simulator.problem.box.free)
+    # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
+    unknowns = min(20 * inputs**2, 50_000)
+    # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
+    floor = float(np.clip(2.5e-4 * math.sqrt(120 / settings.seconds) * max(1, inputs / 6), 3e-5, 3e-3))
+
+    def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
+        paths = settings.seconds / (steps * simulator.seconds)
+        allowed = np.hypot(floor, noise * np.sqrt(unknowns / paths) / 3)
+        return np.minimum(allowed, min(0.01, (settings.target or math.inf) / 4))
+
+    return tolerance
+
+
+def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Form:
+    """Measure the scales that make the network's task the same in any units."""
+    problem = simulator.problem
+    anchored = "initial" not in problem.functions and "output" not in problem.terms
+
+    def read(point: Array, state: Array | None) -> tuple[Array, Array, Array]:
+        scope = anchor_scope(problem, point) if state is None else problem.scope(point, state, 0.0)
+        switches = [jnp.zeros(0)]
+
+        def note(switch: Array) -> tuple[Array, Array]:
+            switches.append(jnp.ravel(switch)[: None if switch.size <= MOST_SEPARATE else 1])
+            return jnp.zeros(()), jnp.full((), 1e-15)
+
+        initial = rounded_initial(problem, scope, note) if anchored else jnp.zeros(())
+        return (
+            initial,
+            jnp.concatenate(switches),
+            problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0),
+        )
+
+    def probe(point: Array, normals: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        dynamics = simulator.dynamics(point)
+        shaken = dynamics.start + math.sqrt(problem.box.high[0]) * dynamics.noise(
+            dynamics.start, 0.0, normals
+        )
+        return read(point, None), read(point, shaken)
+
+    points, pilot = points[:1024], labels[:1024].astype(float)
+    normals = rng.standard_normal((len(points), problem.noises), simulator.dtype)
+    with precision(simulator.double):
+        here, shaken = jax.device_get(jax.jit(jax.vmap(probe))(points.astype(simulator.dtype), normals))
+    switches, walls = (
+        tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True))
+        for k in (1, 2)
+    )
+    deviation = robust_scale(pilot) or 1.0
+    form = Form(
+        "output" if "output" in problem.terms else "free",
+        float(pilot.mean()),
+        deviation,
+        deviation,
+        (),
+        walls,
+    )
+    inside = (here[2] > 0).all(axis=1)
+    if not inside.any():
+        raise FeynkacError(
+            "equation.inside: it holds on almost none of the box; narrow the ranges to the region"
+        )
+    if not anchored or not np.isfinite(here[0][inside]).all():
+        return replace(form, walls=() if form.kind == "output" else walls)
+    change = (pilot - here[0])[inside] / np.maximum(points[inside, 0] / problem.box.high[0], 0.2)
+    residual = max(math.sqrt(np.mean(change**2)), 1e-3 * deviation)
+    return replace(form, kind="anchored", residual=residual, switches=switches)
+
+
+def _reach(before: np.ndarray, after: np.ndarray) -> float:
+    """How far noise moves a switch or, if only the drift moves it, how far it ranges over the box."""
+    for spread in (after - before, before - np.median(before), before):
+        spread = np.abs(spread[np.isfinite(spread)])
+        if spread.size and (typical := 1.5 * float(np.median(spread))) > 0:
+            return typical
+    return 1.0

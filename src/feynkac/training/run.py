@@ -1,0 +1,247 @@
+"""One training run, from a problem to a validated model."""
+
+import logging
+import math
+import signal
+import threading
+import time as clock
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's QR, so that its threads can be limited)
+from threadpoolctl import threadpool_limits
+
+from feynkac.errors import FeynkacError, NumericalError, suggest
+from feynkac.files import PathLike, check_writable
+from feynkac.model.model import Model
+from feynkac.model.record import TrainingRecord
+from feynkac.problem.problem import Problem
+from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint, write_checkpoint
+from feynkac.training.descent import Descent
+from feynkac.training.labels import Chunk, LabelSource
+from feynkac.training.monitor import Monitor
+from feynkac.training.plan import make_plan
+from feynkac.training.settings import Settings
+from feynkac.validation.validate import validate
+
+log = logging.getLogger("feynkac")
+
+_READINGS = 40
+_CHECKPOINT_SECONDS = 5.0
+_HURRIED_VALIDATION_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    share: float
+    """How much of the budget is spent, from 0 to 1."""
+    seconds: float
+    steps: int
+    error: float
+    """A running estimate of the scaled error. It may overstate a small one, and does not see time-step bias."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped the training. `model` is what it had reached, saved if there was an output path."""
+
+    def __init__(self, model: Model):
+        super().__init__()
+        self.model = model
+
+
+def train(
+    problem: Problem,
+    *,
+    output: PathLike | None = None,
+    resume: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    **settings: Any,
+) -> Model:
+    """Train one network for the whole family, and measure its error.
+
+    `settings` are the fields of `Settings`, such as `time`, `steps`, `target` and `seed`. With `output`, the
+    model is saved there, and a checkpoint beside it lets `resume` continue a run that was stopped.
+    """
+    started = clock.perf_counter()
+    if not isinstance(problem, Problem):
+        raise FeynkacError(f"train takes a Problem, such as load_problem gives, not {type(problem).__name__}")
+    known = [field.name for field in fields(Settings)]
+    for name in settings.keys() - set(known):
+        raise FeynkacError(f"there is no setting {name}; {suggest(name, known)}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    chosen = Settings(**given)
+    if output is not None:
+        check_writable(output)
+        check_writable(checkpoint_path(output))
+    elif resume:
+        raise FeynkacError("resume needs the output path of the run to continue")
+
+    # BLAS threads that wait by spinning would take a core from the simulation.
+    with threadpool_limits(1):
+        arrays = None
+        if output is not None and resume and checkpoint_path(output).exists():
+            position, arrays = read_checkpoint(checkpoint_path(output), problem, given)
+            log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
+        else:
+            if resume:
+                log.info("There is no checkpoint yet, so training starts from the beginning.")
+            position = Position(problem.to_dict(), chosen, make_plan(problem, chosen))
+            if output is not None and (earlier := checkpoint_path(output)).exists():
+                log.warning(
+                    "An unfinished run's checkpoint is kept as %s.", earlier.replace(f"{earlier}.old")
+                )
+        return _Run(problem, position, arrays, started, output, progress).finish()
+
+
+class _Run:
+    def __init__(
+        self,
+        problem: Problem,
+        position: Position,
+        arrays: list[np.ndarray] | None,
+        started: float,
+        output: PathLike | None,
+        progress: Callable[[Progress], None] | None,
+    ):
+        self.problem, self.position, self.output, self.progress = problem, position, output, progress
+        self.settings, self.plan = position.settings, position.plan
+        self.origin = started - position.seconds
+        self.step, self.curve = position.step, list(position.curve)
+        self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size)
+        self.descent = Descent(problem, self.plan, self.settings)
+        self.monitor = Monitor(self.source, self.descent, self.settings.seed)
+        self.state = self.descent.initial_state()
+        if arrays is not None:
+            self.state = jax.device_put(jax.tree.unflatten(jax.tree.structure(self.state), arrays))
+        self.stop = threading.Event()
+
+    @property
+    def seconds(self) -> float:
+        return clock.perf_counter() - self.origin
+
+    @property
+    def share(self) -> float:
+        return self.settings.progress(self.step, self.seconds)
+
+    def finish(self) -> Model:
+        with _deferred_interrupt(self.stop):
+            model = self._descend()
+            if model is None:
+                self._checkpoint()
+                model = self._model()
+                if self.stop.is_set() and self.output is not None:
+                    model.save(self.output)
+        if model.accuracy is None:
+            # A margin, since a reference is simulated in whole batches.
+            allowed = 0.75 * max(15.0, model.training.seconds / 4)
+            model.accuracy = validate(
+                model, _HURRIED_VALIDATION_SECONDS if self.stop.is_set() else allowed, self.settings.seed
+            )
+        if self.output is not None:
+            model.save(self.output)
+            if not model.training.interrupted:
+                checkpoint_path(self.output).unlink(missing_ok=True)
+        if model.training.interrupted:
+            raise Interrupted(model)
+        return model
+
+    def _descend(self) -> Model | None:
+        """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
+        saved, next_reading, next_trial, pace = -math.inf, 0.0, 0.0, 0.0
+        stream = self.source.stream(self.settings.seed, self.step // self.source.steps)
+        with closing(stream):
+            while not self.step or not (self.share >= 1 or self.stop.is_set()):
+                before = self.seconds
+                self._advance(next(stream), pace)
+                pace = min(self.seconds - before, 2 * pace + 0.01) / self.source.steps
+                if self.seconds > saved + _CHECKPOINT_SECONDS:
+                    self._checkpoint()
+                    saved = self.seconds
+                if self.share < min(next_reading, 1):
+                    continue
+                next_reading = self.share + 1 / _READINGS
+                error, target = self._read(), self.settings.target
+                if target and error < target and self.seconds > next_trial and self.share < 1:
+                    model = self._model()
+                    model.accuracy = validate(
+                        model, max(5.0, self.seconds / 4), self.settings.seed + self.step
+                    )
+                    if model.accuracy.scaled_error < target:
+                        return model
+                    next_trial = 1.5 * self.seconds
+        return None
+
+    def _advance(self, chunk: Chunk, pace: float) -> None:
+        points, labels, _ = chunk
+        ahead = np.arange(len(points))
+        shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
+        rates = self.descent.rates(self.step + ahead, shares)
+        count = min(len(points), (self.settings.steps or 2**62) - self.step)
+        state, finite = self.descent.advance(self.state, chunk, rates, self.step, count)
+        if not finite:
+            flat = points.reshape(-1, points.shape[-1])
+            bad = ~np.isfinite(self.descent.predict(self.state.weights | self.state.statistics, flat))
+            raise NumericalError(
+                f"training stopped at step {self.step}, and saved no model: "
+                + (
+                    f"initial, boundary or output is not finite at {self.problem.box.describe(flat[bad.argmax()])}"
+                    if bad.any()
+                    else f"the weights overflowed on labels as large as {np.abs(labels).max():.3g}; "
+                    "lower the rate, or narrow the ranges"
+                )
+            )
+        self.state, self.step = state, self.step + count
+
+    def _read(self) -> float:
+        error = self.monitor.read(self.state.average | self.state.statistics)
+        self.curve.append((self.seconds, self.step, error))
+        if self.progress:
+            self.progress(Progress(min(self.share, 1.0), self.seconds, self.step, error))
+        return error
+
+    def _checkpoint(self) -> None:
+        if self.output is not None:
+            position = replace(self.position, step=self.step, seconds=self.seconds, curve=self.curve)
+            write_checkpoint(checkpoint_path(self.output), position, self.state)
+
+    def _model(self) -> Model:
+        plan, settings = self.plan, self.settings
+        record = TrainingRecord(
+            settings.recipe,
+            settings.seed,
+            plan.labels,
+            plan.batch,
+            settings.target,
+            self.step,
+            self.seconds,
+            self.stop.is_set(),
+            list(self.curve),
+            {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
+        )
+        return Model(
+            self.problem, plan.network, plan.form, self.state.average | self.state.statistics, record
+        )
+
+
+@contextmanager
+def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
+    """Let Ctrl-C set `stop`, so that the run ends between two chunks. A second one interrupts at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def on_interrupt(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    previous = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,1 @@
+"""A model against an independent reference → an accuracy record."""

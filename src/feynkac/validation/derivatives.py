@@ -1,0 +1,96 @@
+"""Errors of a model's first derivatives in every input, and of its second derivatives in the state."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.model.accuracy import DerivativeErrors
+from feynkac.model.model import Model
+from feynkac.precision import precision
+from feynkac.simulation.steps import SHARING
+from feynkac.validation.reference import FEWEST_PATHS, SimulatedReference, hidden, mean_and_variance, rms
+
+# Derivatives of a kink grow without bound as t falls, so this first share of its range is left out.
+_EARLY = 0.05
+# Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
+_BUMP = 0.03
+_TRIPLES = SHARING // 3
+
+
+def derivative_errors(
+    model: Model, reference: SimulatedReference | None, deadline: float, rng: np.random.Generator
+) -> dict[str, DerivativeErrors]:
+    box = model.problem.box
+    names = [name for name, input in box.inputs.items() if not input.fixed]
+    count = 4096 // len(names) if reference is None else _TRIPLES * max(1, min(8, 40 // len(names)))
+    columns = np.concatenate([rng.choice(box.locate_free(name), count) for name in names])
+    unit = rng.uniform(_BUMP, 1 - _BUMP, (len(columns), len(box.columns)))
+    unit[:, 0] = rng.uniform(_EARLY + _BUMP, 1 - _BUMP, len(columns))
+    along = np.arange(len(box.columns)) == columns[:, None]
+    if reference is None:
+        points = box.from_unit(unit)
+        found = _directional(partial(model.at_point, model.weights), points, along)
+        truth, noise = _directional(model.problem.exact, points, along), np.zeros((2, len(points)))
+    else:
+        triples = box.from_unit(unit[:, None] + _BUMP * np.array([-1, 0, 1])[:, None] * along[:, None])
+        places = triples[np.arange(len(columns)), :, columns]
+        found = _differences(model.evaluate(triples.reshape(-1, len(box.columns))).reshape(-1, 3), places)
+        truth, noise = _simulated(reference, triples, places, found, deadline)
+
+    errors = {}
+    for order, keys in enumerate(("du_d{0}", "d2u_d{0}_d{0}")):
+        for index, name in enumerate(names):
+            rows = np.arange(index * count, (index + 1) * count)
+            rows = rows[np.isfinite(truth[order, rows])]
+            if rows.size and (order == 0 or name in model.problem.states):
+                miss, doubt = found[order, rows] - truth[order, rows], noise[order, rows]
+                size = rms(truth[order, rows]) or rms(miss) or 1.0
+                errors[keys.format(name)] = DerivativeErrors(
+                    rms(miss) / size, float(np.abs(miss).mean()), rms(miss), rms(doubt), hidden(miss, doubt)
+                )
+    return errors
+
+
+def _directional(function: Callable[[Array], Array], points: np.ndarray, along: np.ndarray) -> np.ndarray:
+    """First and second derivatives `[2, points]`, each point in its own column."""
+
+    def both(point: Array, direction: Array) -> Array:
+        return jnp.stack(
+            jax.jvp(lambda at: jax.jvp(function, (at,), (direction,))[1], (point,), (direction,))
+        )
+
+    with precision(True):
+        return np.asarray(jax.jit(jax.vmap(both, out_axes=1))(points, along.astype(float)))
+
+
+def _differences(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """First and second differences `[2, ..., triples]` of values `[..., triples, 3]` at uneven places."""
+    slopes, width = np.diff(values) / np.diff(places), places[:, 2] - places[:, 0]
+    return np.stack(
+        [(values[..., 2] - values[..., 0]) / width, 2 * (slopes[..., 1] - slopes[..., 0]) / width]
+    )
+
+
+def _simulated(
+    reference: SimulatedReference, triples: np.ndarray, places: np.ndarray, found: np.ndarray, deadline: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Differences by simulation and their standard errors. A triple lies in one group, so it shares its noise."""
+    groups = triples.reshape(-1, 3 * _TRIPLES, triples.shape[-1])
+    points = np.pad(groups, [(0, 0), (0, SHARING - 3 * _TRIPLES), (0, 0)], "edge").reshape(
+        -1, triples.shape[-1]
+    )
+    paths = FEWEST_PATHS
+    while True:
+        started = time.perf_counter()
+        means = reference.means(points, paths, [reference.finer_steps])[0]
+        values = means.reshape(len(means), -1, SHARING)[..., : 3 * _TRIPLES].reshape(len(means), -1, 3)
+        truth, variance = mean_and_variance(_differences(values, places).swapaxes(0, 1))
+        room = (deadline - time.perf_counter()) / (time.perf_counter() - started)
+        if room < 2 or np.all(np.median(np.sqrt(variance) / (np.abs(found - truth) + 1e-300), axis=1) < 0.05):
+            return truth, np.sqrt(variance)
+        paths *= 2 ** min(int(np.log2(room)), 4)

@@ -1,0 +1,123 @@
+"""Values to check a model against: the exact solution, or a simulation that shares nothing with training."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from feynkac.errors import FeynkacError
+from feynkac.model.model import Model
+from feynkac.precision import precision
+from feynkac.problem.problem import Problem
+from feynkac.problem.sampling import mixed_points
+from feynkac.simulation.checks import explain_failure
+from feynkac.simulation.simulator import simulator_for
+from feynkac.simulation.steps import choose_steps, replicated
+
+REPLICATES = 4
+FEWEST_PATHS = 256
+# The reference's steps are this many times finer than those that its scheme needs.
+_FINER = 4
+
+
+@dataclass(frozen=True)
+class Reference:
+    """For each point: the value, its standard error, and the square of the labels' time-step bias."""
+
+    values: np.ndarray
+    noise: np.ndarray
+    squared_bias: np.ndarray
+
+
+def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
+    with precision(True):
+        values = np.asarray(jax.jit(jax.vmap(problem.exact))(points))
+    # A closed form often divides by zero on a face of the box, where callers pass over it.
+    if np.isfinite(values).mean() < 0.5:
+        where = problem.box.describe(points[np.isfinite(values).argmin()])
+        raise FeynkacError(f"equation.exact is not finite on most of the box, as at {where}")
+    return values
+
+
+class SimulatedReference:
+    """Many paths at the steps that the best scheme needs, corrected by coupled paths at finer steps."""
+
+    def __init__(self, model: Model, rng: np.random.Generator):
+        self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
+        self.simulator = simulator_for(problem, None, self.labels.double)
+        self.steps = self.labels.time_steps
+        if self.labels.bias is None:
+            points = mixed_points(problem.box, 64, rng)
+            self.steps = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
+        self.finer_steps = 1 if self.simulator.exact else 2 * self.steps
+        """For differences, which need one level of steps."""
+        self.seconds_a_path = 0.0
+        """What the last call took, for each path of each point."""
+
+    def means(self, points: np.ndarray, paths: int, steps: list[int]) -> np.ndarray:
+        means = replicated(self.simulator, points, REPLICATES, paths, steps, self.rng)
+        failed = ~np.isfinite(means).all(axis=(0, 1))
+        if failed.any():
+            raise explain_failure(self.simulator, points[failed.argmax()], max(steps))
+        return means
+
+    def __call__(self, points: np.ndarray, paths: int) -> Reference:
+        started = time.perf_counter()
+        values, variance = mean_and_variance(self.means(points, paths, [self.steps])[0])
+        squared_bias = np.zeros_like(values)
+        if not self.simulator.exact:
+            coarse, fine = self.means(
+                points, max(paths // 8, FEWEST_PATHS), [self.steps, _FINER * self.steps]
+            )
+            correction, doubt = mean_and_variance(fine - coarse)
+            values, variance = values + correction, variance + doubt
+            squared_bias = (correction**2 - doubt) / (1 - _FINER**-self.simulator.order) ** 2
+        if self.labels.bias is None:
+            squared_bias = label_bias(
+                self.model, points, values, variance, max(paths // 4, FEWEST_PATHS), self.rng
+            )
+        self.seconds_a_path = (time.perf_counter() - started) / (len(points) * paths)
+        return Reference(values, np.sqrt(variance), squared_bias)
+
+    def affordable(self, points: int, seconds: float) -> int:
+        """The most paths that fit in this time, as a power of 2."""
+        paths = max(seconds / (points * self.seconds_a_path), 1)
+        return 2 ** int(math.log2(paths))
+
+
+def label_bias(
+    model: Model,
+    points: np.ndarray,
+    truth: np.ndarray,
+    variance: np.ndarray | float,
+    paths: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The squared bias of labels whose scheme or steps the user chose."""
+    labels = model.training.labels
+    simulator = simulator_for(model.problem, labels.scheme, labels.double)
+    if simulator.exact:
+        return np.zeros(len(points))
+    values, doubt = mean_and_variance(
+        replicated(simulator, points, REPLICATES, paths, [labels.time_steps], rng)[0]
+    )
+    return np.nan_to_num((values - truth) ** 2 - doubt - variance)
+
+
+def mean_and_variance(replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the first axis, and that mean's variance."""
+    return replicates.mean(axis=0), replicates.var(axis=0, ddof=1) / len(replicates)
+
+
+def rms(values: np.ndarray) -> float:
+    return math.sqrt(np.mean(np.square(values)))
+
+
+def hidden(errors: np.ndarray, noise: np.ndarray) -> bool:
+    """Whether noise of these standard errors could account for much of these errors.
+
+    Short of this, it inflates their mean and RMS by less than a quarter.
+    """
+    return bool(rms(noise) > 0.55 * rms(errors) or 0.8 * noise.mean() > 0.5 * np.abs(errors).mean())

@@ -1,0 +1,62 @@
+"""Reference values and derivatives at chosen points, to draw beside a model's."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from feynkac.errors import FeynkacError
+from feynkac.model.model import Model
+from feynkac.precision import precision
+from feynkac.simulation.monte_carlo import simulate_points
+from feynkac.simulation.steps import SHARING, replicated
+from feynkac.validation.reference import SimulatedReference, mean_and_variance
+
+_BUMP = 0.01
+_REPLICATES, _PATHS = 16, 1024
+
+
+def exact_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> np.ndarray:
+    """The exact solution, differentiated in these columns."""
+    if not model.problem.has_exact:
+        raise FeynkacError("this problem has no exact solution; compare with simulation instead")
+
+    def differentiate(function: Callable[[Array], Array], position: int, point: Array) -> Array:
+        return jax.jvp(function, (point,), (np.eye(1, len(point), position)[0],))[1]
+
+    function: Callable[[Array], Array] = model.problem.exact
+    for position in positions:
+        function = partial(differentiate, function, position)
+    with precision(True):
+        return np.asarray(jax.jit(jax.vmap(function))(points))
+
+
+def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Monte Carlo values and standard errors. Derivatives are central differences on common noise."""
+    if not positions:
+        estimate = simulate_points(model.problem, points)
+        return estimate.u, estimate.stderr
+    box, rng = model.problem.box, np.random.default_rng(0)
+    signs = np.array(list(itertools.product([1, -1], repeat=len(positions))))
+    stencil, volume = np.repeat(points[:, None], len(signs), axis=1), np.ones(len(points))
+    for sign, position in zip(signs.T, positions, strict=True):
+        step = _BUMP * box.stretch(points[:, position], np.array(position))
+        stencil[..., position] += step[:, None] * sign
+        volume *= 2 * step
+    # A stencil that would leave the box moves into it, where the equation is known to make sense.
+    stencil += (
+        np.maximum(box.low - stencil.min(axis=1), 0)[:, None]
+        - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
+    )
+    reference, count = SimulatedReference(model, rng), stencil.size // points.shape[1]
+    padded = np.resize(stencil, (count + -count % SHARING, points.shape[1]))
+    means = replicated(reference.simulator, padded, _REPLICATES, _PATHS, [reference.finer_steps], rng)[
+        0, :, :count
+    ]
+    values, variance = mean_and_variance(
+        means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume
+    )
+    return values, np.sqrt(variance)
