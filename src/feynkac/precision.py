@@ -1,4 +1,9 @@
-"""The floating-point settings under which feynkac runs JAX. None outlasts a call."""
+"""The floating-point settings under which feynkac runs JAX. None outlasts a call.
+
+JAX remembers, by identity, a NumPy array that it has rounded to 32 bits, and reuses that where 64 bits are
+asked for. So an array that outlives a trace enters it as a copy, and a user's Python function, which may
+close over such arrays, is only ever traced in 64 bits.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

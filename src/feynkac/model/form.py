@@ -30,6 +30,8 @@ MOST_SEPARATE = 8
 
 # Keeps widths and roots of s above 0, and is far below any t that can be told from 0.
 _TINY = 1e-16
+# Scales below 1 make these terms slow to learn, so that they take up less of the labels' noise.
+_SQUARES = _BUMPS = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,14 @@ class Form:
         return len(problem.box.free) if self.kind == "paper" else 2 * len(problem.box.free) + 1
 
     def features(self, problem: Problem, point: Array) -> Array:
-        """Each input with mean 0 and variance 1; then their squares and √s, likewise."""
+        """Each input with mean 0 and variance 1, then their squares and √s."""
         scaled = (problem.box.to_unit(point) - 0.5) * math.sqrt(12)
         if self.kind == "paper":
             return scaled
         root = jnp.sqrt(_share(problem, point))
-        return jnp.concatenate([scaled, (scaled * scaled - 1) * SQ, (root[None] - 2 / 3) * math.sqrt(18)])
+        return jnp.concatenate(
+            [scaled, (scaled * scaled - 1) * _SQUARES, (root[None] - 2 / 3) * math.sqrt(18)]
+        )
 
     def combine(self, problem: Problem, point: Array, outputs: Array) -> Array:
         """u at one point, from the network's outputs there."""
@@ -103,7 +107,7 @@ class Form:
         rate = _positive(outputs[2] - 1)
         rise = share * (1 + rate) / (1 + share * rate)
         change = self.residual * outputs[0] + (initial - self.mean) * outputs[1]
-        return initial + rise * change + root * self.residual * sum(bumps) * BU
+        return initial + rise * change + root * self.residual * sum(bumps) * _BUMPS
 
     def value(self, problem: Problem, network: Network, weights: Weights, point: Array) -> Array:
         """u at one point. The network runs in its weights' precision, and all else in the point's."""
@@ -118,12 +122,6 @@ class Form:
         # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
         exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
         return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
-
-
-import os
-
-SQ = float(os.environ.get("SQ", 0.2))
-BU = float(os.environ.get("BU", 0.2))
 
 
 def anchor_scope(problem: Problem, point: Array) -> Scope:

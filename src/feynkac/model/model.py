@@ -12,7 +12,6 @@ from jax import Array
 from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
-from feynkac.precision import precision
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
 from feynkac.model import storage
@@ -21,6 +20,7 @@ from feynkac.model.form import Form
 from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Network, Weights
 from feynkac.options import check_choice
+from feynkac.precision import precision
 from feynkac.problem.formula import located
 from feynkac.problem.problem import Problem, absent
 from feynkac.simulation.monte_carlo import simulate_points

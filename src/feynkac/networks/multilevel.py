@@ -21,6 +21,8 @@ LAYOUTS = ("multilevel", "no-residuals", "feedforward")
 
 _EPSILON = 1e-8
 _MOMENTUM = 0.1
+# The linear term has one weight for each input, and at full scale the optimiser's steps would shake it.
+_DIRECT = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Network:
     outputs: int = 1
     layout: Layout = "multilevel"
     smooth: bool = True
-    """SiLU after a shift. Otherwise ReLU after batch normalisation, as in the paper."""
+    """SiLU after a shift, and a linear term. Otherwise ReLU after batch normalisation, as in the paper."""
 
     @property
     def depths(self) -> list[int]:
@@ -50,7 +52,9 @@ class Network:
             "bias": (chains, self.outputs),
             "shift": (layers, self.width),
         }
-        return shapes if self.smooth else shapes | {"scale": (layers, self.width)}
+        return shapes | (
+            {"direct": (self.inputs, self.outputs)} if self.smooth else {"scale": (layers, self.width)}
+        )
 
     def statistics_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of batch normalisation's running averages, which are stored but not trained."""
@@ -69,12 +73,10 @@ class Network:
             fan_in = self.inputs if name == "first" else self.width
             arrays[name] = rng.uniform(-1, 1, shapes[name]) / math.sqrt(fan_in)
         if self.smooth:
-            import os
-
-            arrays["first"] *= float(os.environ.get("G1", 1.0))
-            arrays["hidden"] *= float(os.environ.get("G2", 1.7))
+            # SiLU halves a small signal, which √3 makes up for. Small outputs start u at the initial function.
+            arrays["hidden"] *= math.sqrt(3)
             arrays["last"] *= 0.01
-            arrays["shift"] = rng.uniform(-1, 1, shapes["shift"]) * float(os.environ.get("G3", 0.5))
+            arrays["shift"] = rng.uniform(-0.5, 0.5, shapes["shift"])
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 
     def __call__(self, weights: Weights, features: Array) -> Array:
@@ -109,6 +111,8 @@ class Network:
             ends.append(activate(next(layers), hidden))
             deeper = chain
         outputs = jnp.concatenate(ends, axis=-1) @ weights["last"] + weights["bias"].sum(axis=0)
+        if self.smooth:
+            outputs += features @ weights["direct"] * _DIRECT
         batch = {
             name: [moments[j][k] for j in sorted(moments)] for k, name in enumerate(("mean", "variance"))
         }

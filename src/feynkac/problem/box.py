@@ -137,7 +137,9 @@ class Box:
     def unpack(self, point: Array) -> dict[str, Value]:
         """Named values for one point. Fixed inputs are constants, which lets structure be seen through them."""
         return {
-            name: input.low if input.fixed and name != "t" else point[self.slices[name]].reshape(input.shape)
+            name: input.low.copy()
+            if input.fixed and name != "t"
+            else point[self.slices[name]].reshape(input.shape)
             for name, input in self.inputs.items()
         }
 
@@ -145,8 +147,8 @@ class Box:
         """The free columns of one point, each mapped onto [0, 1]."""
         if self.log.any():
             point = jnp.where(self.log, jnp.log(jnp.where(self.log, point, 1.0)), point)
-        unit = (point - self._origin) / np.where(self._extent > 0, self._extent, 1.0)
-        return unit if len(self.free) == len(self.columns) else unit[self.free]
+        unit = (point - self._origin.copy()) / np.where(self._extent > 0, self._extent, 1.0)
+        return unit if len(self.free) == len(self.columns) else unit[self.free.copy()]
 
     def from_unit(self, unit: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The values at shares `unit[..., columns]` of the way through the ranges of these columns."""

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.errors import FeynkacError
+from feynkac.precision import precision
 from feynkac.problem.box import Box, read_input, read_shape
 from feynkac.problem.formula import (
     Apply,
@@ -91,9 +92,6 @@ class Problem:
         )
         self.description = description
         self._check_names()
-        self.constants: Scope = {
-            name: np.array(value, float) for name, value in {**self.document.constants, "pi": math.pi}.items()
-        }
         self.box = self._read_box()
         self._read_formulas()
         self._read_states()
@@ -108,6 +106,12 @@ class Problem:
     def to_dict(self) -> dict[str, Any]:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
         return self.document.model_dump(exclude_defaults=True, exclude={"equation": set(self.functions)})
+
+    @property
+    def constants(self) -> Scope:
+        return {
+            name: np.array(value, float) for name, value in {**self.document.constants, "pi": math.pi}.items()
+        }
 
     @property
     def functions(self) -> list[str]:
@@ -190,7 +194,7 @@ class Problem:
                     raise FeynkacError(f"{section}.{name}: the name is already used in [{sections[name]}]")
 
     def _read_box(self) -> Box:
-        document, inputs = self.document, []
+        document, constants, inputs = self.document, self.constants, []
         sections = {
             "time": {"t": document.time.t},
             "state": document.state,
@@ -200,7 +204,7 @@ class Problem:
             for name, entry in entries.items():
                 with located(f"{section}.{name}"):
                     if entry.start is None:
-                        inputs.append(read_input(name, entry, self.constants))
+                        inputs.append(read_input(name, entry, constants))
                     elif section != "state":
                         raise FeynkacError("only a state can have a start")
                     elif entry.range is not None or entry.value is not None:
@@ -250,8 +254,9 @@ class Problem:
         )
 
     def _shape_of(self, compute: Callable[[Array], Value]) -> tuple[int, ...]:
-        point = jax.ShapeDtypeStruct((len(self.columns),), np.float32)
-        return jax.eval_shape(lambda point: jnp.asarray(compute(point)), point).shape
+        point = jax.ShapeDtypeStruct((len(self.columns),), np.float64)
+        with precision(True):
+            return jax.eval_shape(lambda point: jnp.asarray(compute(point)), point).shape
 
     def _read_states(self) -> None:
         def start_shape(name: str) -> tuple[int, ...]:

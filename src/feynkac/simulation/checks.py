@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.precision import precision
 from feynkac.errors import FeynkacError, NumericalError
+from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 from feynkac.simulation.schemes.bounds import Bounds

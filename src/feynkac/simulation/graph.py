@@ -32,11 +32,12 @@ class Node:
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
-_ELEMENTWISE = set(
-    "abs add and atan atan2 clamp convert_element_type cos cosh div eq erf erfc exp expm1 ge gt integer_pow "
-    "is_finite le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square "
-    "sub tan tanh".split()
+_ELEMENTWISE_NAMES = (
+    "abs add and atan atan2 clamp convert_element_type cos cosh div eq erf erfc exp expm1 ge gt "
+    "integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign "
+    "sin sinh sqrt square sub tan tanh"
 )
+_ELEMENTWISE = set(_ELEMENTWISE_NAMES.split())
 _CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _REDUCTIONS = {
     "reduce_sum": lax.add_p,

@@ -146,9 +146,9 @@ def _derive(node: Node, arguments: list[Dependence]) -> Dependence:
         found = _times(*degrees)
     elif node.operation == "square" or (node.operation == "integer_pow" and node.parameters["y"] == 2):
         found = _times(degrees[0], degrees[0])
-    elif node.operation == "integer_pow" and node.parameters["y"] == 1:
-        found = degrees[0]
-    elif node.operation == "div" and not arguments[1].states:
+    elif (node.operation == "integer_pow" and node.parameters["y"] == 1) or (
+        node.operation == "div" and not arguments[1].states
+    ):
         found = degrees[0]
     elif node.operation == "select_n" and not arguments[0].states:
         found = union(arguments[1:]).degrees

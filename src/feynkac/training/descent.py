@@ -8,16 +8,18 @@ import numpy as np
 import optax
 from jax import Array
 
-from feynkac.precision import precision
 from feynkac.networks.multilevel import Weights
+from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.training import soap
 from feynkac.training.labels import Chunk
-from feynkac.training.plan import Plan, E
+from feynkac.training.plan import Plan
 from feynkac.training.settings import Settings
 
 _WARM_UP_STEPS = 50
-_DECAYING_SHARE = E("DS", 0.9)
+_DECAYING_SHARE = 0.9
+# Covariances change slowly, and updating them costs half as much as a gradient.
+_OBSERVE_EVERY = 4
 # The paper's runs have six or seven stages of 4,000 steps.
 _PAPER_STAGES = 7
 _PAPER_DECAY = 0.4
@@ -58,7 +60,7 @@ class Descent:
         return (
             self.plan.rate
             * np.minimum((steps + 1) / _WARM_UP_STEPS, 1)
-            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1) ** E("PW", 1.0)
+            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1)
         )
 
     def advance(
@@ -91,10 +93,7 @@ class Descent:
 
         def loss(weights: Weights, statistics: Weights, i: Array) -> tuple[Array, Weights]:
             values, statistics = self._values(weights | statistics, points[i], training=True)
-            w = masses[i]
-            if E("TW", 0.0):
-                w = w / (points[i][:, 0] / self.problem.box.high[0] + E("TW", 0.0))
-            return jnp.mean(w * ((values - labels[i]) / self.plan.form.deviation) ** 2), statistics
+            return jnp.mean(masses[i] * ((values - labels[i]) / self.plan.form.deviation) ** 2), statistics
 
         def step(i: Array, state: State) -> State:
             gradients, statistics = jax.grad(loss, has_aux=True)(state.weights, state.statistics, i)
@@ -102,12 +101,9 @@ class Descent:
                 directions, optimiser = self._adamw.update(gradients, state.optimiser, state.weights)
             else:
                 directions, optimiser = soap.directions(gradients, state.optimiser, first + i)
-                if E("OE", 4) == 1:
-                    optimiser = soap.observe(gradients, optimiser)
-                else:
-                    optimiser = jax.lax.cond(
-                        i % E("OE", 4) == 0, soap.observe, lambda g, o: o, gradients, optimiser
-                    )
+                optimiser = jax.lax.cond(
+                    i % _OBSERVE_EVERY == 0, soap.observe, lambda _, same: same, gradients, optimiser
+                )
             weights = jax.tree.map(
                 lambda weight, direction: weight - rates[i] * direction, state.weights, directions
             )

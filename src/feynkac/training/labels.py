@@ -14,11 +14,9 @@ from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import WORKERS, simulator_for
 
-import os
-
 # Points that share one draw of noise. Sharing saves drawing it, and costs little while a batch has several draws.
-_SHARING = int(os.environ.get("SH", 32))
-_MOST_STEPS = int(os.environ.get("CH", 32))
+_SHARING = 32
+_MOST_STEPS = 32
 # These keep a chunk's memory small, and its time short enough to meet a deadline.
 _MOST_NUMBERS = 2**22
 _MOST_SECONDS = 0.4

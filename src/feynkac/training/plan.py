@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.precision import precision
 from feynkac.errors import FeynkacError
 from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope
 from feynkac.model.record import Labels
 from feynkac.model.rounding import rounded_initial
 from feynkac.networks.multilevel import Network
+from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import check_box
@@ -22,9 +22,6 @@ from feynkac.simulation.steps import Tolerance, choose_steps, robust_scale
 from feynkac.training.labels import LabelSource, network_seconds
 from feynkac.training.settings import Settings
 
-import os
-
-E = lambda k, d: type(d)(os.environ.get(k, d))
 MAX_WEIGHTS = 100_000_000
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
@@ -46,13 +43,14 @@ def make_plan(problem: Problem, settings: Settings) -> Plan:
             "every input is fixed, so there is nothing to learn; give one a range, or simulate"
         )
     check_box(problem, rng)
+    functions = bool(set(problem.functions) - {"exact"})
     if settings.recipe == "paper":
-        plan = _paper_plan(problem, settings)
+        plan = _paper_plan(problem, settings, functions)
     else:
         size = np.maximum(abs(box.low), abs(box.high))
         narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
         extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-        plan = _default_plan(problem, settings, bool(narrow or extreme), rng)
+        plan = _default_plan(problem, settings, bool(narrow or extreme or functions), rng)
         form = plan.form
         if not plan.labels.double and not max(1e-12, abs(form.mean) / _LARGE_OFFSET) < form.deviation < 1e12:
             plan = _default_plan(problem, settings, True, rng)
@@ -63,11 +61,11 @@ def make_plan(problem: Problem, settings: Settings) -> Plan:
     return plan
 
 
-def _paper_plan(problem: Problem, settings: Settings) -> Plan:
-    exact = simulator_for(problem, None, False).exact
-    simulator = simulator_for(problem, settings.scheme or (None if exact else "euler"), False)
+def _paper_plan(problem: Problem, settings: Settings, double: bool) -> Plan:
+    exact = simulator_for(problem, None, double).exact
+    simulator = simulator_for(problem, settings.scheme or (None if exact else "euler"), double)
     labels = Labels(
-        simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, False, None
+        simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, double, None
     )
     inputs = len(problem.box.free)
     network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
@@ -76,9 +74,7 @@ def _paper_plan(problem: Problem, settings: Settings) -> Plan:
 
 def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
     simulator, chosen = simulator_for(problem, settings.scheme, double), problem.document.training
-    if E("NS", 0):
-        steps, bias = E("NS", 0), 0
-    elif settings.sde_steps:
+    if settings.sde_steps:
         steps, bias = settings.sde_steps, None
     else:
         found = choose_steps(
@@ -87,15 +83,18 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
         steps, bias = found.count, found.bias
 
     inputs = len(problem.box.free)
-    width = chosen.width or E("W", 32)
-    network = Network(2 * inputs + 1, width, E("L", 3), layout=settings.network)
-    # Labels get about as much of the time as the network does.
-    paths = chosen.paths or E(
-        "N", int(np.clip(1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256))
+    # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
+    width = chosen.width or (
+        32 if settings.seconds < 100 or inputs <= 4 else 48 if settings.seconds < 1000 else 64
+    )
+    network = Network(2 * inputs + 1, width, 3 if inputs <= 64 else 2, layout=settings.network)
+    # Labels get a little more of the time than the network does.
+    paths = chosen.paths or np.clip(
+        1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256
     )
     paths = 2 ** round(math.log2(paths))
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
-    batch = settings.batch or chosen.batch or E("B", 256)
+    batch = settings.batch or chosen.batch or 256
 
     source = LabelSource(problem, labels, batch)
     points = uniform_points(problem.box, source.size, rng)
@@ -105,7 +104,7 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
         replace(network, outputs=form.outputs),
         form,
         batch,
-        settings.rate or chosen.rate or E("LR", 3e-3),
+        settings.rate or chosen.rate or 3e-3,
     )
 
 

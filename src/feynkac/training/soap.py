@@ -8,12 +8,11 @@ from jax import Array
 
 from feynkac.networks.multilevel import Weights
 
-import os
-
-_MOMENTUM = float(os.environ.get("B1", 0.95))
-_MEMORY = float(os.environ.get("B2", 0.99))
+_MOMENTUM = 0.95
+_MEMORY = 0.99
+_COVARIANCE_MEMORY = 0.97
 # A longer side is not rotated, as its products would cost more than the network's own.
-_LONGEST_SIDE = int(os.environ.get("LS", 320))
+_LONGEST_SIDE = 320
 
 
 class Moments(NamedTuple):
@@ -69,15 +68,12 @@ def observe(gradients: Weights, state: State) -> State:
 
     def update(gradient: Array, moments: Moments) -> Moments:
         rows, columns = (
-            None if old is None else old + OB * (side @ side.mT - old)
+            None if old is None else old + (1 - _COVARIANCE_MEMORY) * (side @ side.mT - old)
             for old, side in zip(moments.covariances, (gradient, gradient.mT), strict=True)
         )
         return moments._replace(covariances=(rows, columns))
 
     return {name: update(gradient, state[name]) for name, gradient in gradients.items()}
-
-
-OB = float(os.environ.get("OB", 0.03))
 
 
 def refresh(state: State) -> State:
