@@ -1,19 +1,20 @@
 """The names of inputs and results, and the labels that people type for them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+_RESULTS = ("u", "stderr", "sd")
 
 
-def fold_names(names: Collection[str]) -> dict[str, str]:
-    """The names that letter case alone does not tell apart from another, by their folded form."""
-    uses = Counter(name.casefold() for name in names)
-    return {name.casefold(): name for name in names if uses[name.casefold()] == 1}
+def match_names(labels: Iterable[object], names: Collection[str]) -> list[str | None]:
+    """The name that each of a table's labels stands for.
 
-
-def match_name(label: str, names: Collection[str], folded: Mapping[str, str]) -> str | None:
-    """The name that a table's label stands for, whatever its letter case and the spaces around it."""
-    label = label.strip()
-    return label if label in names else folded.get(label.casefold())
+    Spaces around a label do not count. Nor does letter case, unless it tells two names or labels apart.
+    """
+    texts = [str(label).strip() for label in labels]
+    exact, uses = set(texts), Counter(name.casefold() for name in names)
+    folded = {name.casefold(): name for name in names if uses[name.casefold()] == 1 and name not in exact}
+    return [text if text in names else None if text in _RESULTS else folded.get(text.casefold()) for text in texts]
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:

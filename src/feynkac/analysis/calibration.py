@@ -15,7 +15,7 @@ from feynkac.analysis.posterior import Posterior, require_sampler, sample_poster
 from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.model.accuracy import align
 from feynkac.model.model import Model, Table
-from feynkac.names import fold_names, match_name, split_names
+from feynkac.names import match_names, split_names
 from feynkac.options import check_whole
 from feynkac.problem.box import as_numbers
 from feynkac.simulation.monte_carlo import simulate_points
@@ -56,14 +56,11 @@ class Calibration:
     def __str__(self) -> str:
         rows = [["", "value", "stderr", "from the model"]]
         rows += [
-            [name, f"{p.value:.8g}", f"{p.stderr:.2g}", f"{p.model_stderr:.2g}"]
-            for name, p in self.parameters.items()
+            [name, f"{p.value:.8g}", f"{p.stderr:.2g}", f"{p.model_stderr:.2g}"] for name, p in self.parameters.items()
         ]
         parts = [align(rows), f"RMSE {self.rmse:.4g} on {len(self.residuals):,} rows"]
         if self.rmse_simulated is not None:
-            parts[-1] += (
-                f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
-            )
+            parts[-1] += f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
         if self.posterior:
             rows = [["posterior", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
             for name, m in self.posterior.parameters.items():
@@ -115,22 +112,20 @@ def calibrate(  # type: ignore[misc]
     given = box.assign(box.merge(table, at or {}))
     positions = _unknowns(model, fit, set(given))
     known = {box.columns[i]: column for i, column in given.items() if i not in positions}
-    labels = {str(key): key for key in table}
+    labels = [str(key) for key in table]
 
     def column(name: str) -> Any:
-        spare = [label for label in labels if label not in box.positions or name == group]
-        label = match_name(name, spare, fold_names(spare)) or next(
-            (key for key in spare if key.strip() == name), None
-        )
-        return None if label is None else table[labels[label]]
+        if name in box.positions and name != group:
+            return None
+        matched = match_names(labels, {*box.positions, name})
+        if matched.count(name) > 1:
+            raise FeynkacError(f"two columns are named {name}")
+        return table[list(table)[matched.index(name)]] if name in matched else None
 
     if column("u") is None:
         raise FeynkacError("the table has no column u with the observed values")
     points = box.gather(known | {box.columns[i]: box.low[i] for i in positions})
-    observed, sd = (
-        as_numbers("u", column("u")),
-        None if column("sd") is None else as_numbers("sd", column("sd")),
-    )
+    observed, sd = (as_numbers("u", column("u")), None if column("sd") is None else as_numbers("sd", column("sd")))
     try:
         points = np.broadcast_to(points, (observed.size, len(box.columns)))
         sd = None if sd is None else np.broadcast_to(sd, observed.size)
@@ -154,7 +149,8 @@ def calibrate(  # type: ignore[misc]
         return solve(slice(None))
     if column(group) is None:
         raise FeynkacError(f"the table has no column {group} to group by; {suggest(group, labels)}")
-    keys, members = list(column(group)), {}
+    keys = list(column(group))
+    members: dict[Any, list[int]] = {}
     if len(keys) != len(observed):
         raise FeynkacError("the table's columns must be lists of one length")
     for row, key in enumerate(keys):
@@ -192,14 +188,10 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
 
     systematic, rmse_simulated, simulation_noise = found.systematic, None, None
     if check and not problem.can_simulate:
-        warnings.append(
-            "Not checked by simulation, which needs the problem's Python functions: pass it to load_model."
-        )
+        warnings.append("Not checked by simulation, which needs the problem's Python functions: pass it to load_model.")
     elif check:
         rows = np.unique(np.linspace(0, len(fitted) - 1, _CHECK_ROWS).astype(int))
-        estimate = simulate_points(
-            problem, fit.at(best)[rows], _CHECK_PATHS, rng=np.random.default_rng([seed, 5])
-        )
+        estimate = simulate_points(problem, fit.at(best)[rows], _CHECK_PATHS, rng=np.random.default_rng([seed, 5]))
         rmse_simulated, simulation_noise = _rms(fit.observed[rows] - estimate.u), _rms(estimate.stderr)
         # The simulation shows the network's error just here, which may be more than the box's average.
         response = found.response[:, rows] * len(fitted) / len(rows)
@@ -207,12 +199,16 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
         systematic = np.sqrt(np.maximum(systematic**2, shift))
         gap = _rms(fitted[rows] - estimate.u)
         if gap > 3 * math.hypot(fit.model.measured().typical_error, simulation_noise):
-            warnings.append(
-                f"The model differs from simulation by {gap:.2g} here, more than its usual error."
-            )
+            warnings.append(f"The model differs from simulation by {gap:.2g} here, more than its usual error.")
 
     unknown = np.sqrt((found.blind**2).sum(axis=0)) > 0.1
-    stderr = np.where(unknown, np.inf, np.hypot(found.statistical, systematic))
+    stderr = np.hypot(found.statistical, systematic)
+    if unknown.any():
+        # A valley of equal fits can bend, and take along parameters that it leaves alone just here.
+        ends = np.concatenate([best + found.blind[:4], best - found.blind[:4]])
+        for other in _rivals(fit, best, fit.descend(np.clip(ends, 0.001, 0.999)), residuals, stderr, found.noise):
+            unknown |= np.abs(other - best) > 4 * stderr
+    stderr[unknown] = np.inf
     at_bounds = [name for name, unit in zip(names, best, strict=True) if min(unit, 1 - unit) < 1e-5]
     blind = [
         {names[i]: float(row[i] * stretch[i]) for i in np.flatnonzero(np.abs(row) > 0.1 * np.abs(row).max())}
@@ -222,30 +218,20 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
     if misfit:
         warnings.append(f"No parameters in the trained box fit these data: {misfit}.")
     if at_bounds:
-        warnings.append(
-            f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}."
-        )
+        warnings.append(f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}.")
     if blind:
         changes = "; ".join(abridge(f"{name} {step:+.3g}" for name, step in row.items()) for row in blind[:4])
-        warnings.append(
-            f"The data cannot identify {abridge(np.array(names)[unknown])}. They do not see: {changes}."
-        )
+        warnings.append(f"The data cannot identify {abridge(np.array(names)[unknown])}. They do not see: {changes}.")
     rivals = _rivals(fit, best, others, residuals, stderr, found.noise)
     if rivals:
-        rival = abridge(
-            f"{name} = {value:.6g}" for name, value in zip(names, fit.values(rivals[0]), strict=True)
-        )
+        rival = abridge(f"{name} = {value:.6g}" for name, value in zip(names, fit.values(rivals[0]), strict=True))
         warnings.append(f"Other parameters fit as well: {rival}.")
     if fit.sd is None and len(residuals) <= len(names):
-        warnings.append(
-            "There are too few rows to estimate the data's noise, so stderr leaves it out; give sd."
-        )
+        warnings.append("There are too few rows to estimate the data's noise, so stderr leaves it out; give sd.")
     sampled = sample_posterior(fit, [best, *rivals], stderr, found.noise, seed) if posterior else None
     if sampled and not sampled.converged:
         warnings.append("The posterior's chains have not converged, so do not rely on it.")
-    figures = zip(
-        fit.values(best), stderr * stretch, np.where(unknown, np.inf, systematic) * stretch, strict=True
-    )
+    figures = zip(fit.values(best), stderr * stretch, np.where(unknown, np.inf, systematic) * stretch, strict=True)
     return Calibration(
         parameters={name: Parameter(*map(float, row)) for name, row in zip(names, figures, strict=True)},
         rmse=_rms(residuals),
@@ -262,20 +248,13 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
 
 
 def _rivals(
-    fit: Fit,
-    best: np.ndarray,
-    others: list[np.ndarray],
-    residuals: np.ndarray,
-    stderr: np.ndarray,
-    noise: float,
+    fit: Fit, best: np.ndarray, others: list[np.ndarray], residuals: np.ndarray, stderr: np.ndarray, noise: float
 ) -> list[np.ndarray]:
     """Other optima that lie far from the best and fit about as well."""
     slack = 4 * (noise**2 + len(residuals) * fit.model.measured().typical_error ** 2)
     least = np.sum((fit.weights * residuals) ** 2)
     far = [other for other in others if (np.abs(other - best) > 4 * stderr + 1e-4).any()]
-    return [
-        o for o in far if np.sum((fit.weights * (fit.observed - fit.linearise(o)[0])) ** 2) < least + slack
-    ]
+    return [o for o in far if np.sum((fit.weights * (fit.observed - fit.linearise(o)[0])) ** 2) < least + slack]
 
 
 def _rms(values: np.ndarray) -> float:

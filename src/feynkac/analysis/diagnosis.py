@@ -72,9 +72,7 @@ def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:
     if freedom < 3:
         pinned = count <= unknowns or (at_bound and explained > rest)
         return f"the best fit still misses by {rmse:.3g}" if pinned else None
-    chance = special.fdtrc(
-        terms.shape[1], freedom, explained * freedom / (terms.shape[1] * max(rest, 1e-300))
-    )
+    chance = special.fdtrc(terms.shape[1], freedom, explained * freedom / (terms.shape[1] * max(rest, 1e-300)))
     if chance < _RARE and explained > count * error**2:
         return f"the residuals follow a pattern in the inputs, of size {math.sqrt(explained / count):.3g}"
     return None

@@ -16,7 +16,7 @@ from feynkac.problem.box import Box, as_numbers
 from feynkac.problem.formula import located
 
 Distribution = Any
-"""Text such as "normal(0.3, 0.02)", a frozen SciPy distribution, or an array of samples along axis 0."""
+"""Text such as "normal(0.3, 0.02)", a frozen SciPy distribution, an array of samples, or a table of them."""
 
 # With more than this share outside the box, the 1% and 99% quantiles would feel its loss.
 MOST_OUTSIDE = 1e-3
@@ -72,16 +72,13 @@ def parse(text: str) -> Any:
 
 
 def scenario(
-    box: Box,
-    at: Mapping[str, ArrayLike],
-    vary: Mapping[str, Distribution],
-    truncate: bool,
-    *,
-    for_sobol: bool,
+    box: Box, at: Mapping[str, ArrayLike], vary: Mapping[str, Distribution], truncate: bool, *, for_sobol: bool
 ) -> Scenario:
     """Sobol indices need independent inputs, and take those that are not mentioned as uniform in the box."""
     base, settled = box.fill(at)
     factors, masses, samples = [], {}, {}
+    # Columns of one table, and arrays of one length, are rows of one sample and keep their dependence.
+    tables: dict[Any, list[str]] = {}
     for name, given in vary.items():
         positions = box.locate_free(name)
         for position in settled.intersection(positions.tolist()):
@@ -91,16 +88,13 @@ def scenario(
             law = parse(given) if isinstance(given, str) else given
             if not hasattr(law, "ppf"):
                 samples[name] = _samples(box, name, law)
+                tables.setdefault(("table", id(law)) if hasattr(law, "keys") else len(law), []).append(name)
                 continue
             for position in positions:
                 below, upto = law.cdf([np.nextafter(box.low[position], -np.inf), box.high[position]])
                 masses[box.columns[position]] = upto - below
-                factors.append(Factor(name, position[None], partial(_between, law.ppf, below, upto)))
+                factors.append(Factor(name, np.array([position]), partial(_between, law.ppf, below, upto)))
 
-    # Samples of one length are rows of one table, and keep their dependence.
-    tables: dict[Any, list[str]] = {}
-    for name, rows in samples.items():
-        tables.setdefault(len(rows), []).append(name)
     for names in tables.values():
         positions = np.concatenate([box.locate_free(name) for name in names])
         rows = np.hstack([samples[name] for name in names])
@@ -110,25 +104,23 @@ def scenario(
             factors.append(Factor(names[0], positions, partial(_pick, rows[inside])))
             continue
         _refuse_dependence({name: samples[name] for name in names})
-        factors += [
-            Factor(name, box.locate_free(name), partial(_pick, samples[name][inside])) for name in names
-        ]
+        factors += [Factor(name, box.locate_free(name), partial(_pick, samples[name][inside])) for name in names]
 
     outside = 1 - math.prod(masses.values())
-    if not outside < (1 if truncate else MOST_OUTSIDE):
+    if not outside < (1 - 1e-6 if truncate else MOST_OUTSIDE):
         worst = min(masses, key=lambda name: masses[name])
         i = box.positions.get(worst, np.zeros(0))
         span = f" [{box.low[i]:g}, {box.high[i]:g}]" if i.ndim == 0 else ""
         raise FeynkacError(
             f"{outside:.2%} of the distribution lies outside the trained box, most of all that of {worst}{span}; "
-            "narrow it, train on a wider range, or ask to truncate it to the box"
+            "change it or train on a wider range" + ", or ask to truncate it to the box" * (not truncate)
         )
     rest = [position for position in box.free if position not in settled]
     if rest and not for_sobol:
         raise FeynkacError(f"no value or distribution is given for {abridge(box.columns[i] for i in rest)}")
     for name, part in box.slices.items():
-        for position in (i for i in rest if part.start <= i < part.stop):
-            factors.append(Factor(name, position[None], partial(box.from_unit, positions=position[None])))
+        for alone in (np.array([i]) for i in rest if part.start <= i < part.stop):
+            factors.append(Factor(name, alone, partial(box.from_unit, positions=alone)))
     if not factors:
         raise FeynkacError("nothing varies; give at least one input a distribution")
     return Scenario(base, sorted(factors, key=lambda factor: factor.positions[0]), max(float(outside), 0.0))
@@ -144,12 +136,16 @@ def _pick(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return rows[np.argsort(rows[:, 0])][(numbers * len(rows)).astype(int)]
 
 
-def _samples(box: Box, name: str, given: ArrayLike) -> np.ndarray:
-    array, positions = as_numbers("the sample", given), box.locate(name)
+def _samples(box: Box, name: str, given: Any) -> np.ndarray:
+    positions = box.locate(name)
+    if hasattr(given, "keys"):
+        columns = box.assign(box.merge(given, {}))
+        if missing := [box.columns[position] for position in positions.flat if position not in columns]:
+            raise FeynkacError(f"the table of samples has no column {abridge(missing)}")
+        given = np.column_stack([columns[position] for position in positions.flat]).reshape(-1, *positions.shape)
+    array = as_numbers("the sample", given)
     if array.ndim == 0 or len(array) < 2 or array.shape[1:] != positions.shape:
-        raise FeynkacError(
-            f"samples need the shape {['n', *positions.shape]} with n above 1, not {list(array.shape)}"
-        )
+        raise FeynkacError(f"samples need the shape {['n', *positions.shape]} with n above 1, not {list(array.shape)}")
     return array.reshape(len(array), -1)[:, np.isin(positions.ravel(), box.free)]
 
 

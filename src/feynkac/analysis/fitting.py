@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ _MOST_ROWS_AT_ONCE = 4096
 @lru_cache(maxsize=4)
 def in_float64(model: Model) -> tuple[Callable[[Array], Array], Callable[[np.ndarray], tuple[Array, Array]]]:
     """u at one point, and values with gradients at many, with the network itself in float64."""
-    weights = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
+    weights: Any = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
 
     def value(point: Array) -> Array:
         return model.at_point(weights, point)
@@ -71,16 +72,18 @@ class Fit:
 
     def solve(self, starts: int, seed: int) -> list[np.ndarray]:
         """The optimum reached from each start, best first. Starts are the best of a Sobol sample."""
-        weights = self.weights / self.model.measured().deviation
         candidates = _candidates(len(self.positions), _CANDIDATES * starts, seed)
         rows = np.unique(np.linspace(0, len(self.points) - 1, _RANKING_ROWS).astype(int))
         trial = np.tile(self.points[rows], (len(candidates), 1, 1))
         trial[..., self.positions] = self.values(candidates)[:, None]
-        misses = (
-            self.model.evaluate(trial.reshape(-1, trial.shape[-1])).reshape(len(trial), -1)
-            - self.observed[rows]
-        )
-        ranking = np.argsort(((misses * weights[rows]) ** 2).sum(axis=1))
+        misses = self.model.evaluate(trial.reshape(-1, trial.shape[-1])).reshape(len(trial), -1) - self.observed[rows]
+        ranking = np.argsort(((misses * self.weights[rows]) ** 2).sum(axis=1))
+
+        return self.descend(candidates[ranking[:starts]])
+
+    def descend(self, starts: np.ndarray) -> list[np.ndarray]:
+        """The optimum reached from each start, best first."""
+        weights = self.weights / self.model.measured().deviation
 
         @lru_cache(maxsize=1)
         def both(unit: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +99,7 @@ class Fit:
                 gtol=1e-13,
                 max_nfev=200,
             )
-            for start in candidates[ranking[:starts]]
+            for start in starts
         ]
         return [result.x for result in sorted(results, key=lambda result: result.cost)]
 

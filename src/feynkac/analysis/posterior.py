@@ -44,9 +44,7 @@ def require_sampler() -> None:
         raise FeynkacError('a posterior needs BlackJAX; install the extra with pip install ".[posterior]"')
 
 
-def sample_posterior(
-    fit: Fit, optima: list[np.ndarray], spread: np.ndarray, noise: float, seed: int
-) -> Posterior:
+def sample_posterior(fit: Fit, optima: list[np.ndarray], spread: np.ndarray, noise: float, seed: int) -> Posterior:
     """The prior is uniform in the box (in the logarithm, for a log-scaled input). Chains start near `optima`."""
     import blackjax
 
@@ -59,9 +57,7 @@ def sample_posterior(
 
     def log_density(free: Array) -> Array:
         scaled = low + (high - low) * jax.nn.sigmoid(free)
-        points = (
-            jnp.asarray(fit.points).at[:, fit.positions].set(jnp.where(log, jnp.exp(scaled * log), scaled))
-        )
+        points = jnp.asarray(fit.points).at[:, fit.positions].set(jnp.where(log, jnp.exp(scaled * log), scaled))
         misses = (jax.vmap(value)(points) - fit.observed) / sd
         return jnp.sum(jax.nn.log_sigmoid(free) + jax.nn.log_sigmoid(-free)) - misses @ misses / 2
 
@@ -79,14 +75,10 @@ def sample_posterior(
         return jax.lax.scan(draw, state, jax.random.split(second, _DRAWS))[1]
 
     rng = np.random.default_rng(seed)
-    starts = np.resize(optima, (_CHAINS, len(low))) + np.minimum(2 * spread, 0.1) * rng.normal(
-        size=(_CHAINS, len(low))
-    )
+    starts = np.resize(optima, (_CHAINS, len(low))) + np.minimum(2 * spread, 0.1) * rng.normal(size=(_CHAINS, len(low)))
     with precision(True):
         run, keys = jax.jit(chain), jax.random.split(jax.random.key(seed), _CHAINS)
-        chains = [
-            run(key, logit(np.clip(start, 1e-3, 1 - 1e-3))) for key, start in zip(keys, starts, strict=True)
-        ]
+        chains = [run(key, logit(np.clip(start, 1e-3, 1 - 1e-3))) for key, start in zip(keys, starts, strict=True)]
         draws, divergent = (np.array(part) for part in zip(*chains, strict=True))
         draws = fit.values(expit(draws))
         halves = np.concatenate(np.split(draws, 2, axis=1))

@@ -11,6 +11,7 @@ from feynkac.analysis.distributions import Distribution, scenario
 from feynkac.model.accuracy import align
 from feynkac.model.model import Model
 from feynkac.options import check_whole
+from feynkac.validation.spot_checks import error_near
 
 # Independent scramblings. Their spread gives intervals, which a bootstrap would overstate for Sobol points.
 _REPLICATES = 8
@@ -45,13 +46,9 @@ class Sensitivity:
         rows += [[name, str(self.first_order[name]), str(index)] for name, index in self.total.items()]
         notes = [f"u has a standard deviation of {self.sd:.4g}; the model's error is {self.model_error:.2g}."]
         if self.below_model_error:
-            notes.append(
-                f"Below that error, so not to be told from none: {', '.join(self.below_model_error)}."
-            )
+            notes.append(f"Below that error, so not to be told from none: {', '.join(self.below_model_error)}.")
         if self.outside:
-            notes.append(
-                f"{100 * self.outside:.2g}% of the distribution lies outside the box and is left out."
-            )
+            notes.append(f"{100 * self.outside:.2g}% of the distribution lies outside the box and is left out.")
         return align(rows) + "\n\n" + "\n".join(notes)
 
 
@@ -70,13 +67,10 @@ def sensitivity(
     Inputs that `vary` does not name are uniform in their range. An array has one index for all of it, unless
     `components` asks for one for each. `samples` is rounded up to a power of 2.
     """
-    box, error = model.problem.box, model.measured().typical_error
+    box = model.problem.box
     inputs = scenario(box, at or {}, vary or {}, truncate, for_sobol=True)
     names = np.array(
-        [
-            box.columns[f.positions[0]] if components and len(f.positions) == 1 else f.name
-            for f in inputs.factors
-        ]
+        [box.columns[f.positions[0]] if components and len(f.positions) == 1 else f.name for f in inputs.factors]
     )
     groups = {
         name: np.concatenate([inputs.factors[i].positions for i in np.flatnonzero(names == name)])
@@ -99,12 +93,10 @@ def sensitivity(
         variances.append(np.var([values["f_A"], values["f_B"]]))
         # SciPy fails on one output with one index, so the output is given twice.
         with np.errstate(all="ignore"):
-            result = stats.sobol_indices(
-                func={key: np.repeat(v, 2, axis=-2) for key, v in values.items()}, n=count
-            )
+            result = stats.sobol_indices(func={key: np.repeat(v, 2, axis=-2) for key, v in values.items()}, n=count)
         found.append([np.reshape(part, (2, -1))[0] for part in (result.first_order, result.total_order)])
 
-    sd = float(np.sqrt(np.mean(variances)))
+    sd, error = float(np.sqrt(np.mean(variances))), error_near(model, first[:32])
     value = np.clip(np.mean(found, axis=0), 0, 1)
     margin = stats.t.ppf(0.975, _REPLICATES - 1) * stats.sem(found, axis=0)
     # An effect of size sd·√index is known only to within the network's error.

@@ -11,6 +11,7 @@ from feynkac.analysis.distributions import Distribution, scenario
 from feynkac.model.accuracy import align
 from feynkac.model.model import Model
 from feynkac.options import check_whole
+from feynkac.validation.spot_checks import error_near
 
 _LEVELS = (0.01, 0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975, 0.99)
 _PIECE = 4096
@@ -29,7 +30,7 @@ class Uncertainty:
     quantiles: dict[float, float]
     histogram: Histogram
     model_error: float
-    """The network's RMS error. It is no part of `sd`, and does not average out of `mean`."""
+    """The network's RMS error, checked on some of the drawn points. It is no part of `sd`, and does not average out of `mean`."""
     below_model_error: bool
     """Whether u varies less than that, so that the spread may be the network's own."""
     outside: float
@@ -39,10 +40,7 @@ class Uncertainty:
     def __str__(self) -> str:
         rows = [["mean", f"{self.mean:.8g}"], ["sd", f"{self.sd:.4g}"]]
         rows += [[f"{100 * level:g}% quantile", f"{value:.8g}"] for level, value in self.quantiles.items()]
-        rows += [
-            ["model error", f"{self.model_error:.2g}"],
-            ["outside the box", f"{100 * self.outside:.2g}%"],
-        ]
+        rows += [["model error", f"{self.model_error:.2g}"], ["outside the box", f"{100 * self.outside:.2g}%"]]
         counts = np.reshape(self.histogram.counts, (-1, 4)).sum(axis=1)
         bars = [
             f"  {edge:>14.8g}  {'#' * round(40 * count / counts.max())}"
@@ -66,13 +64,11 @@ def uncertainty(
     More than 0.1% of probability outside the trained box is refused, unless `truncate` conditions on the box.
     `samples` is rounded up to a power of 2.
     """
-    error = model.measured().typical_error
     inputs = scenario(model.problem.box, at or {}, vary, truncate, for_sobol=False)
     count = 2 ** (check_whole("samples", samples, 2, 2**24) - 1).bit_length()
     engine, piece = qmc.Sobol(len(inputs.factors), rng=check_whole("seed", seed, 0)), min(count, _PIECE)
-    values = np.concatenate(
-        [model.evaluate(inputs.points(engine.random(piece))) for _ in range(count // piece)]
-    )
+    values = np.concatenate([model.evaluate(inputs.points(engine.random(piece))) for _ in range(count // piece)])
+    error = error_near(model, inputs.points(engine.random(32)))
     least = 1e-9 * np.abs(values).max()
     counts, edges = np.histogram(values, 48, (values.min() - least, values.max() + least))
     return Uncertainty(

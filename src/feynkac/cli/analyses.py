@@ -8,20 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from feynkac.cli.shared import (
-    At,
-    Json,
-    ModelFile,
-    Output,
-    Picture,
-    Seed,
-    answer,
-    open_model,
-    pairs,
-    protect,
-    values_at,
-)
-from feynkac.errors import FeynkacError, abridge
+from feynkac.cli.shared import At, Json, ModelFile, Output, Picture, Seed, answer, open_model, pairs, protect, values_at
 
 if TYPE_CHECKING:
     from feynkac.analysis.calibration import Calibration
@@ -29,14 +16,10 @@ if TYPE_CHECKING:
 
 Vary = Annotated[
     list[str] | None,
-    Option(
-        metavar="NAME=LAW", help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma) or samples(FILE)."
-    ),
+    Option(metavar="NAME=LAW", help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma) or samples(FILE)."),
 ]
 Samples = Annotated[int, Option(help="How many points to draw.")]
-Truncate = Annotated[
-    bool, Option("--truncate", help="Cut distributions off at the trained box instead of refusing.")
-]
+Truncate = Annotated[bool, Option("--truncate", help="Cut distributions off at the trained box instead of refusing.")]
 
 
 def _draw(result: Any, picture: Path | None) -> None:
@@ -46,23 +29,19 @@ def _draw(result: Any, picture: Path | None) -> None:
         plot_result(result, picture)
 
 
-def _distributions(box: "Box", texts: list[str] | None) -> dict[str, Any]:
-    """The `--vary` options, with samples read from their files."""
-    import numpy as np
-
+def _distributions(box: "Box", texts: list[str] | None, output: Path | None) -> dict[str, Any]:
+    """The `--vary` options, with one table for each file of samples."""
     from feynkac.tables.reading import open_table
 
     vary: dict[str, Any] = pairs("--vary", texts)
+    tables = {}
     for name, text in vary.items():
-        if match := re.fullmatch(r"samples?\((.+)\)", text):
-            columns = [box.columns[position] for position in box.locate(name).flat]
-            with open_table(match[1].strip(), box.columns) as table:
-                if missing := [column for column in columns if column not in table.names]:
-                    raise FeynkacError(f"{table.label} has no column {abridge(missing)}")
-                found = table.whole().numbers
-            vary[name] = np.column_stack([found[column] for column in columns]).reshape(
-                -1, *box.locate(name).shape
-            )
+        if match := re.fullmatch(r"samples?\(\s*(.+?)\s*\)", text):
+            protect(output, match[1])
+            if (path := Path(match[1]).resolve()) not in tables:
+                with open_table(match[1], box.columns) as table:
+                    tables[path] = table.whole().numbers
+            vary[name] = tables[path]
     return vary
 
 
@@ -79,13 +58,10 @@ def calibrate(
         str, Argument(metavar="TABLE", help="Inputs, observed u and optionally sd; - for standard input.")
     ],
     fit: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="What to fit. By default, the parameters that the table lacks."),
+        list[str] | None, Option(metavar="NAMES", help="What to fit. By default, the parameters that the table lacks.")
     ] = None,
     at: At = None,
-    group: Annotated[
-        str | None, Option(metavar="COLUMN", help="Fit each value of this column on its own.")
-    ] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Fit each value of this column on its own.")] = None,
     posterior: Annotated[bool, Option("--posterior", help="Also sample the posterior.")] = False,
     check: Annotated[bool, Option(help="Simulate at the fitted parameters.")] = True,
     starts: Annotated[int | None, Option(help="How many starting points to try.")] = None,
@@ -147,7 +123,7 @@ def uncertainty(
     loaded = open_model(model)
     box = loaded.problem.box
     result = uncertainty(
-        loaded, _distributions(box, vary), values_at(box, at), samples=samples, truncate=truncate, seed=seed
+        loaded, _distributions(box, vary, output), values_at(box, at), samples=samples, truncate=truncate, seed=seed
     )
     answer(output, as_json, str(result), asdict(result))
     _draw(result, picture)
@@ -157,9 +133,7 @@ def sensitivity(
     model: ModelFile,
     vary: Vary = None,
     at: At = None,
-    components: Annotated[
-        bool, Option("--components", help="One index for each component of an array.")
-    ] = False,
+    components: Annotated[bool, Option("--components", help="One index for each component of an array.")] = False,
     samples: Samples = 2**14,
     truncate: Truncate = False,
     seed: Seed = 0,
@@ -173,7 +147,7 @@ def sensitivity(
     protect(output, model)
     loaded = open_model(model)
     box = loaded.problem.box
-    vary_by_name, held = _distributions(box, vary), values_at(box, at)
+    vary_by_name, held = _distributions(box, vary, output), values_at(box, at)
     result = sensitivity(
         loaded, vary_by_name, held, components=components, samples=samples, truncate=truncate, seed=seed
     )
@@ -186,24 +160,13 @@ def plot(
     over: Annotated[str, Option(metavar="NAME[,NAME]", help="One input for a slice, or two for a surface.")],
     output: Annotated[Path, Option("--output", "-o", help="The .png, .svg or .pdf to write.")],
     at: At = None,
-    derivative: Annotated[
-        str | None, Option(metavar="NAME[,NAME]", help="Draw this derivative instead of u.")
-    ] = None,
-    compare: Annotated[
-        str | None, Option(help="exact or simulate: draw these values beside the model's.")
-    ] = None,
+    derivative: Annotated[str | None, Option(metavar="NAME[,NAME]", help="Draw this derivative instead of u.")] = None,
+    compare: Annotated[str | None, Option(help="exact or simulate: draw these values beside the model's.")] = None,
 ) -> None:
     """Draw a slice or a surface. Inputs without --at lie at the centre of their range."""
     from feynkac.plots.slices import plot
 
     protect(output, model)
     loaded = open_model(model)
-    plot(
-        loaded,
-        over,
-        values_at(loaded.problem.box, at),
-        derivative=derivative or (),
-        compare=compare,
-        output=output,
-    )
+    plot(loaded, over, values_at(loaded.problem.box, at), derivative=derivative or (), compare=compare, output=output)
     print(f"Wrote {output}.", file=sys.stderr)

@@ -62,30 +62,20 @@ def show(source: Source, output: Output = None, as_json: Json = False) -> None:
 def train(
     problem: Annotated[str, Argument(metavar="PROBLEM", help="A problem file or a built-in name.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    time: Annotated[
-        float | None, Option(help="Seconds to train, compilation included.  [default: 120]")
-    ] = None,
-    steps: Annotated[
-        int | None, Option(help="Optimiser steps, in place of --time. Repeatable exactly.")
-    ] = None,
+    time: Annotated[float | None, Option(help="Seconds to train, compilation included.  [default: 120]")] = None,
+    steps: Annotated[int | None, Option(help="Optimiser steps, in place of --time. Repeatable exactly.")] = None,
     target: Annotated[float | None, Option(help="Stop at this scaled error. A miss exits with 1.")] = None,
     seed: Annotated[int | None, Option(help="The seed of the random numbers.  [default: 0]")] = None,
     changes: Set = None,
-    resume: Annotated[
-        bool, Option("--resume", help="Go on from the checkpoint beside the model file.")
-    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint beside the model file.")] = False,
     recipe: Annotated[str | None, Option(help="default, or paper for the published method.")] = None,
     scheme: Scheme = None,
     sde_steps: SdeSteps = None,
     network: Annotated[str | None, Option(help="multilevel, no-residuals or feedforward.")] = None,
     batch: Annotated[int | None, Option(help="Points in each optimiser step.")] = None,
     rate: Annotated[float | None, Option(help="The largest learning rate.")] = None,
-    q: Annotated[
-        int | None, Option("--q", help="With --recipe paper: the width over the number of inputs.")
-    ] = None,
-    decay: Annotated[
-        float | None, Option(help="With --recipe paper: the rate's factor at each stage.")
-    ] = None,
+    q: Annotated[int | None, Option("--q", help="With --recipe paper: the width over the number of inputs.")] = None,
+    decay: Annotated[float | None, Option(help="With --recipe paper: the rate's factor at each stage.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train a model of a whole family, measure its error and save it."""
@@ -118,19 +108,18 @@ def train(
         state = "Stopped."
         if isinstance(stop, run.Interrupted):
             error = stop.model.measured().scaled_error
-            state = f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."
+            state = (
+                f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."
+            )
         print(f"{state} To continue, run the same command with --resume.", file=sys.stderr)
         raise Exit(130) from stop
     accuracy, target = model.measured(), model.training.target
     answer(None, as_json, str(accuracy), _record(accuracy))
     print(f"Saved {output}.", file=sys.stderr)
     if target and not accuracy.scaled_error < target:
-        hidden = (
-            " The reference's noise may hide a smaller error; see validate --time." * accuracy.upper_bound
-        )
+        hidden = " The reference's noise may hide a smaller error; see validate --time." * accuracy.upper_bound
         print(
-            f"The scaled error of {accuracy.scaled_error:.2e} misses the target of {target:g}.{hidden}",
-            file=sys.stderr,
+            f"The scaled error of {accuracy.scaled_error:.2e} misses the target of {target:g}.{hidden}", file=sys.stderr
         )
         raise Exit(1)
 

@@ -27,8 +27,7 @@ from feynkac.names import derivative_name, split_names
 from feynkac.options import check_whole
 
 TableFile = Annotated[
-    str | None,
-    Argument(metavar="[TABLE]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False),
+    str | None, Argument(metavar="[TABLE]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False)
 ]
 Prefix = Annotated[str, Option(help="Put this in front of the results' column names.", show_default=False)]
 
@@ -45,9 +44,7 @@ def evaluate(
     derivative: Annotated[
         list[str] | None, Option(metavar="NAME[,NAME]", help="Also give this first or second derivative.")
     ] = None,
-    outside: Annotated[
-        str, Option(help="For a row outside the trained box: error, nan or simulate.")
-    ] = "error",
+    outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
     prefix: Prefix = "",
     output: Output = None,
     as_json: Json = False,
@@ -57,7 +54,7 @@ def evaluate(
 
     from feynkac.tables.queries import answer_table
 
-    protect(output, model)
+    protect(output, model, table)
     loaded = open_model(model)
     box, requests = loaded.problem.box, []
     results = ["u", "stderr"] if outside == "simulate" else ["u"]
@@ -73,9 +70,7 @@ def evaluate(
     def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         values, stderr = loaded.guarded(points, [], outside, place)
         columns = [values, stderr] if outside == "simulate" else [values]
-        columns += [
-            loaded.guarded(points, each, outside, place)[0].reshape(len(points), -1) for each in requests
-        ]
+        columns += [loaded.guarded(points, each, outside, place)[0].reshape(len(points), -1) for each in requests]
         return np.column_stack(columns)[:, kept]
 
     names = [prefix + results[index] for index in kept]
@@ -86,9 +81,7 @@ def simulate(
     source: Source,
     table: TableFile = None,
     at: At = None,
-    paths: Annotated[
-        int | None, Option(help="At least this many paths for each row.  [default: 16384]")
-    ] = None,
+    paths: Annotated[int | None, Option(help="At least this many paths for each row.  [default: 16384]")] = None,
     tolerance: Annotated[
         float | None, Option(help="An absolute 95% bound on noise and time-step bias together.")
     ] = None,
@@ -106,7 +99,7 @@ def simulate(
     from feynkac.simulation.monte_carlo import simulate_points
     from feynkac.tables.queries import answer_table
 
-    protect(output, source)
+    protect(output, source, table)
     problem, rng = open_problem(source, changes), np.random.default_rng(check_whole("seed", seed, 0))
 
     def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:

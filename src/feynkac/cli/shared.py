@@ -31,35 +31,20 @@ def _picture(path: Path | None) -> Path | None:
 
 
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
-Source = Annotated[
-    str, Argument(metavar="PROBLEM_OR_MODEL", help="A problem file, a built-in name or a model file.")
-]
+Source = Annotated[str, Argument(metavar="PROBLEM_OR_MODEL", help="A problem file, a built-in name or a model file.")]
 Output = Annotated[
-    Path | None,
-    Option("--output", "-o", callback=_writable, help="Write here instead of to standard output."),
+    Path | None, Option("--output", "-o", callback=_writable, help="Write here instead of to standard output.")
 ]
-Picture = Annotated[
-    Path | None, Option("--plot", callback=_picture, help="Also draw it, to .png, .svg or .pdf.")
-]
+Picture = Annotated[Path | None, Option("--plot", callback=_picture, help="Also draw it, to .png, .svg or .pdf.")]
 Json = Annotated[bool, Option("--json", help="Give one JSON object.")]
 Seed = Annotated[int, Option(help="The seed of the random numbers.")]
-Set = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one of the problem's constants.")
-]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one of the problem's constants.")]
 At = Annotated[
     list[str] | None,
-    Option(
-        "--at",
-        metavar="NAME=VALUE",
-        help="One value for an input or column. An array takes one number or a list.",
-    ),
+    Option("--at", metavar="NAME=VALUE", help="One value for an input or column. An array takes one number or a list."),
 ]
-Scheme = Annotated[
-    str | None, Option(help="exact, affine, second-order or euler. By default, the best that applies.")
-]
-SdeSteps = Annotated[
-    int | None, Option(help="Time steps on each path. By default, chosen by measuring the bias.")
-]
+Scheme = Annotated[str | None, Option(help="exact, affine, second-order or euler. By default, the best that applies.")]
+SdeSteps = Annotated[int | None, Option(help="Time steps on each path. By default, chosen by measuring the bias.")]
 
 
 def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:
@@ -81,9 +66,7 @@ def numbers(option: str, texts: Iterable[str] | None) -> dict[str, Any]:
         try:
             values = json.loads(text) if text.startswith("[") else [float(part) for part in text.split(",")]
         except (ValueError, RecursionError) as error:
-            raise FeynkacError(
-                f"{option} {name}: {text[:40]!r} is not a number or a list of numbers"
-            ) from error
+            raise FeynkacError(f"{option} {name}: {text[:40]!r} is not a number or a list of numbers") from error
         found[name] = values if len(values) != 1 or text.startswith("[") else values[0]
     return found
 
@@ -113,9 +96,7 @@ def open_model(source: str) -> "Model":
     from feynkac.problem.loading import list_problems
 
     if not is_model(source) and (source.endswith(".toml") or source in list_problems()):
-        raise FeynkacError(
-            f"{source} is a problem, not a model; make one with: feynkac train PROBLEM -o MODEL"
-        )
+        raise FeynkacError(f"{source} is a problem, not a model; make one with: feynkac train PROBLEM -o MODEL")
     return load_model(source)
 
 
@@ -130,16 +111,18 @@ def open_problem(source: str, changes: list[str] | None) -> "Problem":
     return open_model(source).problem
 
 
-def protect(output: Path | None, *sources: str) -> None:
-    """Refuse an output that would replace a problem or model that the command reads."""
+def protect(output: Path | None, *sources: str | None) -> None:
+    """Refuse an output that would replace a file that the command reads."""
     for source in sources:
-        if output is not None and output.exists() and Path(source).exists() and output.samefile(source):
+        if output is not None and source and output.exists() and Path(source).exists() and output.samefile(source):
             raise FeynkacError(f"cannot write {output}: this command reads it; choose another name")
 
 
 def answer(output: Path | None, as_json: bool, text: str, data: dict[str, Any]) -> None:
     from feynkac.tables.writing import destination, to_json
 
+    if output is not None and output.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise FeynkacError(f"cannot write {output}: this result is text or JSON, not a table; name it .txt or .json")
     as_json = as_json or (output is not None and output.suffix.lower() == ".json")
     with destination(output) as path:
         path.write_text((to_json(data) if as_json else text.rstrip("\n")) + "\n", "utf-8", "surrogateescape")

@@ -83,9 +83,7 @@ class Accuracy(Errors):
     def table(self) -> list[list[str]]:
         """The figures as rows of text, under a row of headings."""
         sets: dict[str, Errors] = {"uniform": self, **self.structured.kinds}
-        names = (
-            "scaled_error mean_error rms_error p99_error max_error paper_error time_step_bias reference_noise"
-        )
+        names = "scaled_error mean_error rms_error p99_error max_error paper_error time_step_bias reference_noise"
         rows = [["", *sets], ["points", *(f"{errors.points:,}" for errors in sets.values())]]
         for name in names.split():
             cells = [_figure(getattr(e, name), e.upper_bound and "error" in name) for e in sets.values()]
@@ -95,25 +93,17 @@ class Accuracy(Errors):
     def derivative_table(self) -> list[list[str]]:
         rows = [["", "scaled error", "mean error", "rms error", "reference noise"]]
         for name, e in self.derivatives.items():
-            figures = [
-                _figure(figure, e.upper_bound) for figure in (e.scaled_error, e.mean_error, e.rms_error)
-            ]
+            figures = [_figure(figure, e.upper_bound) for figure in (e.scaled_error, e.mean_error, e.rms_error)]
             rows.append([name, *figures, _figure(e.reference_noise, False)])
         return rows
 
     def notes(self) -> list[str]:
         notes = []
-        if any(
-            errors.upper_bound
-            for errors in (self, *self.structured.kinds.values(), *self.derivatives.values())
-        ):
-            notes.append(
-                "A figure after <= is an upper bound: the reference's noise hides the model's error."
-            )
+        bounds = [errors.upper_bound for errors in (self, *self.structured.kinds.values())]
+        if any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
+            notes.append("A figure after <= is an upper bound: the reference's noise hides the model's error.")
         if self.main_cause == "time steps":
-            notes.append(
-                "Time steps are the main cause of the error, so longer training with them will not help."
-            )
+            notes.append("Time steps are the main cause of the error, so longer training with them will not help.")
         worst = max(self.worst_points + self.structured.worst_points, key=lambda point: point.error)
         return [*notes, f"Worst point: {worst.model:.6g} instead of {worst.reference:.6g} at {worst.where}"]
 
@@ -131,6 +121,5 @@ def align(rows: list[list[str]]) -> str:
     """Rows of text as columns: the first to the left, the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     )

@@ -30,6 +30,8 @@ MOST_SEPARATE = 8
 
 # Keeps widths and roots of s above 0, and is far below any t that can be told from 0.
 _TINY = 1e-16
+# log s lets the network follow a stiff equation's first moments, down to about this s.
+_EARLIEST = 1e-3
 # Scales below 1 make these terms slow to learn, so that they take up less of the labels' noise.
 _SQUARES = _BUMPS = 0.2
 
@@ -51,17 +53,16 @@ class Form:
         return (3 + 3 * len(self.switches) if self.kind == "anchored" else 1) + len(self.walls)
 
     def inputs(self, problem: Problem) -> int:
-        return len(problem.box.free) if self.kind == "paper" else 2 * len(problem.box.free) + 1
+        return len(problem.box.free) if self.kind == "paper" else 2 * len(problem.box.free) + 2
 
     def features(self, problem: Problem, point: Array) -> Array:
-        """Each input with mean 0 and variance 1, then their squares and √s."""
+        """Each input with mean 0 and variance 1, then their squares, √s and log s."""
         scaled = (problem.box.to_unit(point) - 0.5) * math.sqrt(12)
         if self.kind == "paper":
             return scaled
-        root = jnp.sqrt(_share(problem, point))
-        return jnp.concatenate(
-            [scaled, (scaled * scaled - 1) * _SQUARES, (root[None] - 2 / 3) * math.sqrt(18)]
-        )
+        share = _share(problem, point)
+        times = jnp.stack([(jnp.sqrt(share) - 2 / 3) * math.sqrt(18), (jnp.log(share + _EARLIEST) + 1) / 2])
+        return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES, times])
 
     def combine(self, problem: Problem, point: Array, outputs: Array) -> Array:
         """u at one point, from the network's outputs there."""
@@ -131,9 +132,7 @@ def anchor_scope(problem: Problem, point: Array) -> Scope:
         started = jnp.concatenate(
             [jnp.full(math.prod(shape), name in problem.starts) for name, shape in problem.states.items()]
         )
-        state += jnp.where(
-            started, problem.horizon(point) * problem.drift(problem.scope(point, state, 0.0)), 0.0
-        )
+        state += jnp.where(started, problem.horizon(point) * problem.drift(problem.scope(point, state, 0.0)), 0.0)
     return problem.scope(point, state, 0.0)
 
 

@@ -52,9 +52,7 @@ class Model:
         """u from weights and one point, as a JAX function."""
         self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
 
-    def __call__(
-        self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike
-    ) -> np.ndarray:
+    def __call__(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
         """u at inputs given by name, as a table, or both. Leading axes broadcast.
 
         A point outside the trained box is refused, unless `outside` asks for "nan" or to "simulate" it.
@@ -91,9 +89,7 @@ class Model:
     def measured(self) -> Accuracy:
         """The accuracy record, which all that reports an error needs."""
         if self.accuracy is None:
-            raise FeynkacError(
-                "this model's error was never measured; resume its training, or validate and save it"
-            )
+            raise FeynkacError("this model's error was never measured; resume its training, or validate and save it")
         return self.accuracy
 
     def __repr__(self) -> str:
@@ -126,16 +122,9 @@ class Model:
         refused = misses if outside == "error" else misses & (box.low == box.high)
         if refused.any():
             row, column = np.argwhere(refused)[0]
-            remedy = (
-                '; set outside to "simulate" or "nan", or train on a wider range'
-                if column in box.free
-                else ""
-            )
+            remedy = '; set outside to "simulate" or "nan", or train on a wider range' if column in box.free else ""
             raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
-        results, stderr = (
-            self.evaluate(np.clip(points, box.low, box.high), *positions),
-            np.full(len(points), np.nan),
-        )
+        results, stderr = (self.evaluate(np.clip(points, box.low, box.high), *positions), np.full(len(points), np.nan))
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
@@ -144,19 +133,11 @@ class Model:
         return results, stderr
 
     def _query(
-        self,
-        names: tuple[str, ...],
-        table: Table = None,
-        /,
-        *,
-        outside: Outside = "error",
-        **inputs: ArrayLike,
+        self, names: tuple[str, ...], table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike
     ) -> np.ndarray:
         box = self.problem.box
         given, positions = box.gather(box.merge(table, inputs)), [box.locate(name) for name in names]
-        results, _ = self.guarded(
-            given.reshape(-1, given.shape[-1]), positions, outside, lambda row: f"point {row}"
-        )
+        results, _ = self.guarded(given.reshape(-1, given.shape[-1]), positions, outside, lambda row: f"point {row}")
         # The model knows nothing of how u varies with a component that was fixed.
         for axis, part in enumerate(positions):
             fixed = np.isin(part, box.free, invert=True)
@@ -168,11 +149,10 @@ class Model:
             return jax.grad(self.at_point, argnums=1)(weights, point)[positions[0]]
 
         def hessian(point: Array) -> Array:
-            return jax.jacfwd(lambda step: gradient(point.at[positions[1]].add(step)))(
-                jnp.zeros(len(positions[1]))
-            )
+            return jax.jacfwd(lambda step: gradient(point.at[positions[1]].add(step)))(jnp.zeros(len(positions[1])))
 
-        return jax.vmap([partial(self.at_point, weights), gradient, hessian][order])(points)
+        functions: list[Callable[[Array], Array]] = [partial(self.at_point, weights), gradient, hessian]
+        return jax.vmap(functions[order])(points)
 
 
 @dataclass(frozen=True)
@@ -197,14 +177,11 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
         if problem is None:
             equation = stored.problem.get("equation", {}) | dict.fromkeys(stored.functions, absent)
             problem = Problem.from_dict(stored.problem | {"equation": equation})
-        elif (problem.to_dict(), problem.functions) != (stored.problem, stored.functions):
+        elif not problem.solves_as(stored.problem):
             raise FeynkacError("the model was trained on another problem than the one given")
         network, form = stored.network, stored.form
         shapes = {name: array.shape for name, array in weights.items()}
-        fits = (network.inputs, network.outputs) == (
-            form.inputs(problem),
-            form.outputs,
-        ) and network.levels < 16
+        fits = (network.inputs, network.outputs) == (form.inputs(problem), form.outputs) and network.levels < 16
         if not fits or shapes != network.shapes() | network.statistics_shapes():
             raise FeynkacError("the weights do not fit the network that the file describes")
     return Model(problem, network, form, weights, stored.training, stored.accuracy)

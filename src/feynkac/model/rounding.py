@@ -48,10 +48,7 @@ def rounded_initial(problem: Problem, scope: Scope, blur: Blur) -> Array:
         elif operation == "where" and id(first) in chances:
             # A branch need not be finite where it is not taken.
             taken, other = arguments[1:]
-            taken, other = (
-                jnp.where(jnp.isfinite(taken), taken, other),
-                jnp.where(jnp.isfinite(other), other, taken),
-            )
+            taken, other = (jnp.where(jnp.isfinite(taken), taken, other), jnp.where(jnp.isfinite(other), other, taken))
             return other + first * (taken - other)
         else:
             return _round(expression, arguments, blur)

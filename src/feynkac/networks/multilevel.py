@@ -38,9 +38,7 @@ class Network:
     @property
     def depths(self) -> list[int]:
         """The number of hidden layers in each chain."""
-        return (
-            [2**self.levels] if self.layout == "feedforward" else [2**level for level in range(self.levels)]
-        )
+        return [2**self.levels] if self.layout == "feedforward" else [2**level for level in range(self.levels)]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of every trained array. Row j of `shift` and `scale` serves the j-th hidden layer."""
@@ -52,9 +50,7 @@ class Network:
             "bias": (chains, self.outputs),
             "shift": (layers, self.width),
         }
-        return shapes | (
-            {"direct": (self.inputs, self.outputs)} if self.smooth else {"scale": (layers, self.width)}
-        )
+        return shapes | ({"direct": (self.inputs, self.outputs)} if self.smooth else {"scale": (layers, self.width)})
 
     def statistics_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of batch normalisation's running averages, which are stored but not trained."""
@@ -66,9 +62,7 @@ class Network:
 
     def initialise(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         shapes = self.shapes() | self.statistics_shapes()
-        arrays = {
-            name: np.full(shape, float(name in ("scale", "variance"))) for name, shape in shapes.items()
-        }
+        arrays = {name: np.full(shape, float(name in ("scale", "variance"))) for name, shape in shapes.items()}
         for name in ("first", "hidden", "last"):
             fan_in = self.inputs if name == "first" else self.width
             arrays[name] = rng.uniform(-1, 1, shapes[name]) / math.sqrt(fan_in)
@@ -113,11 +107,7 @@ class Network:
         outputs = jnp.concatenate(ends, axis=-1) @ weights["last"] + weights["bias"].sum(axis=0)
         if self.smooth:
             outputs += features @ weights["direct"] * _DIRECT
-        batch = {
-            name: [moments[j][k] for j in sorted(moments)] for k, name in enumerate(("mean", "variance"))
-        }
+        batch = {name: [moments[j][k] for j in sorted(moments)] for k, name in enumerate(("mean", "variance"))}
         return outputs, {
-            name: (1 - _MOMENTUM) * weights[name] + _MOMENTUM * jnp.stack(rows)
-            for name, rows in batch.items()
-            if rows
+            name: (1 - _MOMENTUM) * weights[name] + _MOMENTUM * jnp.stack(rows) for name, rows in batch.items() if rows
         }

@@ -32,16 +32,10 @@ def report(model: Model, output: PathLike, time: float = 15, seed: int | None = 
     accuracy, comparison = measure(model, time, seed)
     box, title = model.problem.box, model.problem.description or "A feynkac model"
     centre = box.fill({})[0]
-    against = (
-        "the exact solution"
-        if accuracy.reference == "exact"
-        else "a simulation with other noise and finer steps"
-    )
+    against = "the exact solution" if accuracy.reference == "exact" else "a simulation with other noise and finer steps"
     bound = "at most " if accuracy.upper_bound else ""
     worst = [["inputs", "model", "reference", "error"]]
-    for point in sorted(
-        accuracy.worst_points + accuracy.structured.worst_points, key=lambda point: -point.error
-    )[:5]:
+    for point in sorted(accuracy.worst_points + accuracy.structured.worst_points, key=lambda point: -point.error)[:5]:
         worst.append([point.where, f"{point.model:.6g}", f"{point.reference:.6g}", f"{point.error:.2e}"])
     parts = [
         f"<h1>{escape(title)}</h1>",
@@ -137,9 +131,7 @@ def _whereabouts(model: Model, comparison: Comparison) -> Figure:
         axes = figure.add_subplot(rows, 3, index + 1)
         axes.plot(values[:2000], sizes[:2000], ".", ms=2, color=MODEL, alpha=0.4)
         axes.plot(*trend(values).T, color=REFERENCE)
-        axes.set(
-            xlabel=name, xscale="log" if log else "linear", ylabel="" if index % 3 else "|error| and its mean"
-        )
+        axes.set(xlabel=name, xscale="log" if log else "linear", ylabel="" if index % 3 else "|error| and its mean")
         axes.ticklabel_format(axis="y", scilimits=(-2, 3))
     return figure
 
@@ -150,7 +142,7 @@ def _slices(model: Model, centre: np.ndarray) -> Figure:
     figure = new_figure(9, 3.6 * rows)
     cells = figure.add_gridspec(rows, min(2, len(names)))
     for index, name in enumerate(names):
-        axes, below = cells[index].subgridspec(2, 1, height_ratios=(2, 1)).subplots(sharex=True)
+        axes, below = cells[index].subgridspec(2, 1, height_ratios=(2, 1)).subplots(sharex=True, squeeze=False).flat
         draw_slice(axes, below, model, centre, name, [], "simulate")
     return figure
 

@@ -17,8 +17,7 @@ _MOST_PARAMETERS = 6
 
 
 def plot_result(
-    result: Calibration | dict[object, Calibration] | Uncertainty | Sensitivity,
-    output: PathLike | None = None,
+    result: Calibration | dict[object, Calibration] | Uncertainty | Sensitivity, output: PathLike | None = None
 ) -> Figure:
     """Draw what `calibrate`, `uncertainty` or `sensitivity` returned."""
     match result:
@@ -37,7 +36,7 @@ def _calibration(result: Calibration) -> Figure:
     samples = list(result.posterior.samples.items())[:_MOST_PARAMETERS] if result.posterior else []
     figure = new_figure(9, 6.5 if samples else 4)
     rows = figure.add_gridspec(2 if samples else 1)
-    left, right = rows[0].subgridspec(1, 2).subplots()
+    left, right = rows[0].subgridspec(1, 2).subplots(squeeze=False).flat
     ends = [result.fitted.min(), result.fitted.max()]
     left.plot(ends, ends, color=SHADE, linewidth=0.8)
     left.plot(result.fitted, result.fitted + result.residuals, "o", ms=3, color=MODEL)
@@ -62,12 +61,17 @@ def _groups(results: dict[object, Calibration]) -> Figure:
     names = list(next(iter(results.values())).parameters)[:_MOST_PARAMETERS]
     figure = new_figure(8, 1.2 + 2 * len(names))
     for axes, name in zip(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0], names, strict=True):
-        found = [result.parameters[name] for result in results.values()]
-        axes.errorbar(
-            range(len(found)), [p.value for p in found], [2 * p.stderr for p in found], fmt="o", color=MODEL
-        )
+        for place, result in enumerate(results.values()):
+            found, sound = result.parameters[name], result.fits and name not in result.at_bounds
+            if math.isinf(found.stderr):
+                axes.axvline(place, color=SHADE, linestyle=":")
+            else:
+                axes.errorbar(
+                    place, found.value, 2 * found.stderr, fmt="o" if sound else "x", color=MODEL if sound else REFERENCE
+                )
         axes.set_ylabel(f"{name}, 95%")
         axes.grid(alpha=0.25)
+    figure.suptitle("×: no fit, or at a bound.  Dotted line: not identifiable.", fontsize=9)
     every = math.ceil(len(results) / _MOST_BARS)
     labels = [str(key).encode(errors="replace").decode()[:24] for key in results][::every]
     axes.set_xticks(range(0, len(results), every), labels, rotation=45, ha="right", parse_math=False)
@@ -77,18 +81,12 @@ def _groups(results: dict[object, Calibration]) -> Figure:
 def _uncertainty(result: Uncertainty) -> Figure:
     figure = new_figure(6.5, 4)
     axes, edges = figure.subplots(), np.array(result.histogram.edges)
-    axes.axvspan(
-        result.quantiles[0.025], result.quantiles[0.975], color=SHADE, alpha=0.15, label="central 95%"
-    )
+    axes.axvspan(result.quantiles[0.025], result.quantiles[0.975], color=SHADE, alpha=0.15, label="central 95%")
     axes.stairs(result.histogram.counts / (result.samples * np.diff(edges)), edges, fill=True, color=MODEL)
     axes.axvline(result.mean, color="black", linewidth=1, label=f"mean {result.mean:.6g}, sd {result.sd:.3g}")
     error = result.model_error
     axes.axvspan(
-        result.mean - error,
-        result.mean + error,
-        color=REFERENCE,
-        alpha=0.5,
-        label=f"model error ± {error:.2g}",
+        result.mean - error, result.mean + error, color=REFERENCE, alpha=0.5, label=f"model error ± {error:.2g}"
     )
     axes.set(xlabel="u", ylabel="density", ymargin=0.3)
     axes.legend()
@@ -103,15 +101,9 @@ def _sensitivity(result: Sensitivity) -> Figure:
         (0.2, "first order", result.first_order, MODEL),
         (-0.2, "total", result.total, REFERENCE),
     ]:
-        value, low, high = np.array(
-            [[indices[name].value, indices[name].low, indices[name].high] for name in names]
-        ).T
-        axes.barh(
-            rows + offset, value, 0.38, xerr=np.abs([value - low, high - value]), color=colour, label=label
-        )
-    axes.set_yticks(
-        rows, [name + " (below model error)" * (name in result.below_model_error) for name in names]
-    )
+        value, low, high = np.array([[indices[name].value, indices[name].low, indices[name].high] for name in names]).T
+        axes.barh(rows + offset, value, 0.38, xerr=np.abs([value - low, high - value]), color=colour, label=label)
+    axes.set_yticks(rows, [name + " (below model error)" * (name in result.below_model_error) for name in names])
     some = f", the largest {len(names)} of {len(result.total)}" if len(names) < len(result.total) else ""
     axes.set(xlabel=f"share of the variance of u{some}", xlim=(0, None))
     figure.legend(loc="outside upper center", ncols=2)

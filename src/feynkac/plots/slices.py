@@ -42,9 +42,7 @@ def plot(
     for name in wanted:
         first, *rest = box.locate_free(name)
         if rest:
-            raise FeynkacError(
-                f"{name} is an array; take the derivative in one column, such as {box.columns[first]}"
-            )
+            raise FeynkacError(f"{name} is an array; take the derivative in one column, such as {box.columns[first]}")
         positions.append(int(first))
     base, settled = box.fill(at or {})
     moving = [int(position) for name in names for position in box.locate_free(name)]
@@ -54,8 +52,9 @@ def plot(
 
     if len(names) == 1:
         figure = new_figure(6.5, 5.2 if compare else 4)
-        axes = figure.subplots(2, sharex=True, height_ratios=(3, 1)) if compare else [figure.subplots(), None]
-        draw_slice(axes[0], axes[1], model, base, names[0], positions, compare)
+        rows = figure.subplots(2, sharex=True, height_ratios=(3, 1)) if compare else None
+        axes, below = (figure.add_subplot(), None) if rows is None else rows
+        draw_slice(axes, below, model, base, names[0], positions, compare)
     else:
         figure = _surface(model, base, names, positions, compare)
     figure.suptitle(textwrap.fill(held(box, base, moving), 80), fontsize=10)
@@ -74,9 +73,7 @@ def held(box: Box, base: np.ndarray, moving: Sequence[int]) -> str:
     return f"at {abridge(parts)}" if parts else ""
 
 
-def _grid(
-    box: Box, base: np.ndarray, names: Sequence[str], count: int
-) -> tuple[np.ndarray, list[np.ndarray]]:
+def _grid(box: Box, base: np.ndarray, names: Sequence[str], count: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """Points on a grid, and each axis's coordinate at them."""
     points, coordinates = np.tile(base, (count ** len(names), 1)), []
     # At t = 0 itself a kink's second derivative is infinite, and many closed forms divide by zero.
@@ -124,12 +121,8 @@ def draw_slice(
     else:
         some = slice(None, None, 20)
         truth, noise = simulated_at(model, points[some], positions)
-        axes.errorbar(
-            line[some], truth, 2 * noise, fmt="o", ms=3.5, color=REFERENCE, label="Monte Carlo, 95%"
-        )
-        below.errorbar(
-            line[some], values[some] - truth, 2 * noise, fmt="o", ms=3, color=MODEL, ecolor=REFERENCE
-        )
+        axes.errorbar(line[some], truth, 2 * noise, fmt="o", ms=3.5, color=REFERENCE, label="Monte Carlo, 95%")
+        below.errorbar(line[some], values[some] - truth, 2 * noise, fmt="o", ms=3, color=MODEL, ecolor=REFERENCE)
     below.axhline(0, color=SHADE, linewidth=0.8)
     below.set_ylabel("difference")
     axes.legend()
@@ -144,16 +137,9 @@ def _surface(
     panels = [("model", mesh, _values(model, points, positions))]
     if compare:
         points, mesh = _grid(box, base, names, 81 if compare == "exact" else 11)
-        truth = (
-            exact_at(model, points, positions)
-            if compare == "exact"
-            else simulated_at(model, points, positions)[0]
-        )
+        truth = exact_at(model, points, positions) if compare == "exact" else simulated_at(model, points, positions)[0]
         title = "exact" if compare == "exact" else "Monte Carlo"
-        panels += [
-            (title, mesh, truth),
-            (f"model − {title}", mesh, _values(model, points, positions) - truth),
-        ]
+        panels += [(title, mesh, truth), (f"model − {title}", mesh, _values(model, points, positions) - truth)]
     figure = new_figure(4.4 * len(panels) + 1.2, 4.2)
     for index, (title, mesh, values) in enumerate(panels):
         axes, surface = figure.add_subplot(1, len(panels), index + 1), values.reshape(mesh[0].shape)
@@ -163,9 +149,7 @@ def _surface(
         else:
             low, high = np.quantile(panels[0][2], [0, 1] if not positions else [0.005, 0.995])
             image = axes.pcolormesh(*mesh, surface, vmin=low, vmax=high, shading="gouraud", rasterized=True)
-            axes.contour(
-                *mesh, surface, np.unique(np.linspace(low, high, 11)[1:-1]), colors="white", linewidths=0.5
-            )
+            axes.contour(*mesh, surface, np.unique(np.linspace(low, high, 11)[1:-1]), colors="white", linewidths=0.5)
         figure.colorbar(image, label=label)
         axes.set_title(title, fontsize=10)
         for axis, name in zip("xy", names, strict=True):

@@ -16,7 +16,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from feynkac.errors import FeynkacError, abridge, suggest
-from feynkac.names import fold_names, match_name
+from feynkac.names import match_names
 from feynkac.problem.formula import Formula, Scope
 from feynkac.problem.operations import Value, describe_shape, whole_numbers
 from feynkac.problem.schema import Entry
@@ -48,18 +48,12 @@ class Input:
 def read_shape(entry: Entry, constants: Scope) -> tuple[int, ...] | None:
     if entry.shape is None:
         return None
-    sizes = [
-        whole_numbers(Formula("shape", str(size), constants, {})(constants), "a size") for size in entry.shape
-    ]
+    sizes = [whole_numbers(Formula("shape", str(size), constants, {})(constants), "a size") for size in entry.shape]
     if any(size.ndim or size < 1 for size in sizes):
-        raise FeynkacError(
-            f"each size in a shape must be one positive number, not {[s.tolist() for s in sizes]}"
-        )
+        raise FeynkacError(f"each size in a shape must be one positive number, not {[s.tolist() for s in sizes]}")
     shape = tuple(map(int, sizes))
     if math.prod(shape) > MAX_COLUMNS:
-        raise FeynkacError(
-            f"shape {list(shape)} has more than {MAX_COLUMNS:,} components, which is the limit"
-        )
+        raise FeynkacError(f"shape {list(shape)} has more than {MAX_COLUMNS:,} components, which is the limit")
     return shape
 
 
@@ -116,15 +110,11 @@ class Box:
         """Where each input and each single column lies in a point, in the input's shape."""
         every = np.arange(len(self.columns))
         columns = {column: np.array(position) for position, column in enumerate(self.columns)}
-        return columns | {
-            name: every[part].reshape(self.inputs[name].shape) for name, part in self.slices.items()
-        }
+        return columns | {name: every[part].reshape(self.inputs[name].shape) for name, part in self.slices.items()}
 
     def locate(self, name: str) -> np.ndarray:
         if name not in self.positions:
-            raise FeynkacError(
-                f"there is no input {name}; {suggest(name, [*self.inputs, *self.columns[:12]])}"
-            )
+            raise FeynkacError(f"there is no input {name}; {suggest(name, [*self.inputs, *self.columns[:12]])}")
         return self.positions[name]
 
     def locate_free(self, name: str) -> np.ndarray:
@@ -137,9 +127,7 @@ class Box:
     def unpack(self, point: Array) -> dict[str, Value]:
         """Named values for one point. Fixed inputs are constants, which lets structure be seen through them."""
         return {
-            name: input.low.copy()
-            if input.fixed and name != "t"
-            else point[self.slices[name]].reshape(input.shape)
+            name: input.low.copy() if input.fixed and name != "t" else point[self.slices[name]].reshape(input.shape)
             for name, input in self.inputs.items()
         }
 
@@ -216,20 +204,18 @@ class Box:
         if not hasattr(table, "keys"):
             raise FeynkacError(f"a table is a DataFrame or a dict of arrays, not {type(table).__name__}")
         values = dict(named)
-        for key in table:
-            if name := match_name(str(key), self.positions, self._folded):
-                if name in values:
-                    raise FeynkacError(f"{name} is given twice")
+        for key, name in zip(table, match_names(table, self.positions), strict=True):
+            if name in values:
+                raise FeynkacError(f"{name} is given twice")
+            if name:
                 values[name] = table[key]
         return values
 
-    @cached_property
-    def _folded(self) -> dict[str, str]:
-        return fold_names(self.positions)
-
     def outside(self, points: np.ndarray) -> np.ndarray:
         """Which entries lie outside their range, by more than rounding to single precision could explain."""
-        return (points < self.low - 1e-7 * abs(self.low)) | (points > self.high + 1e-7 * abs(self.high))
+        most = np.where(self.high > self.low, 1e-4 * (self.high - self.low), np.inf)
+        below, above = np.minimum(1e-7 * np.abs([self.low, self.high]), most)
+        return (points < self.low - below) | (points > self.high + above)
 
     def complain(self, point: np.ndarray, position: int) -> str:
         """Say how an entry misses its range."""

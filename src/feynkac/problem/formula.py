@@ -97,17 +97,13 @@ class Formula(Coefficient):
 class Function(Coefficient):
     """A JAX function whose arguments are named after the values that it reads."""
 
-    def __init__(
-        self, place: str, function: Callable[..., Value], known: Iterable[str], definitions: "Definitions"
-    ):
+    def __init__(self, place: str, function: Callable[..., Value], known: Iterable[str], definitions: "Definitions"):
         known = list(known)
         self.function = function
         self.arguments: list[str] = []
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-                raise FeynkacError(
-                    f"{place}: give the function one named argument for each input that it reads"
-                )
+                raise FeynkacError(f"{place}: give the function one named argument for each input that it reads")
             if parameter.default is parameter.empty or name in known or name in definitions:
                 self.arguments.append(name)
         super().__init__(place, self.arguments, known, definitions)

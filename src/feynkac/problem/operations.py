@@ -28,17 +28,8 @@ _ELEMENTWISE = {
     "*": "multiply",
     "/": "divide",
 }
-COMPARISONS = {
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-    "==": "equal",
-    "!=": "not_equal",
-}
-_UNARY = (
-    "exp log sqrt abs sin cos tan sinh cosh tanh erf normal_cdf sum mean prod norm trace diag transpose eye"
-)
+COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
+_UNARY = "exp log sqrt abs sin cos tan sinh cosh tanh erf normal_cdf sum mean prod norm trace diag transpose eye"
 FUNCTIONS: dict[str, range] = {
     **dict.fromkeys(_UNARY.split(), range(1, 2)),
     "where": range(3, 4),
@@ -124,9 +115,7 @@ def _apply(operation: str, *arguments: Value) -> Value:
         case "index":
             return _index(first, arguments[1:])
         case "eye" | "ones" | "arange":
-            return _make(
-                operation, [whole_numbers(argument, f"the size in {operation}") for argument in arguments]
-            )
+            return _make(operation, [whole_numbers(argument, f"the size in {operation}") for argument in arguments])
     return getattr(xp, operation)(*arguments)
 
 

@@ -107,11 +107,18 @@ class Problem:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
         return self.document.model_dump(exclude_defaults=True, exclude={"equation": set(self.functions)})
 
+    def solves_as(self, other: Mapping[str, Any]) -> bool:
+        """Whether a result of `to_dict` has this problem's equation, and its inputs in the same order."""
+
+        def essence(data: Mapping[str, Any]) -> list[Any]:
+            orders = [list(data.get(section, ())) for section in ("state", "parameters")]
+            return [*orders, {**data, "description": "", "equation": {**data["equation"], "exact": ""}}]
+
+        return essence(other) == essence(self.to_dict())
+
     @property
     def constants(self) -> Scope:
-        return {
-            name: np.array(value, float) for name, value in {**self.document.constants, "pi": math.pi}.items()
-        }
+        return {name: np.array(value, float) for name, value in {**self.document.constants, "pi": math.pi}.items()}
 
     @property
     def functions(self) -> list[str]:
@@ -185,9 +192,7 @@ class Problem:
         for section in ("constants", "state", "parameters", "definitions"):
             for name in getattr(self.document, section):
                 if not re.fullmatch(r"[^\W\d]\w{0,63}", name):
-                    raise FeynkacError(
-                        f"{section}.{name[:70]}: a name is a letter, then letters, digits or _"
-                    )
+                    raise FeynkacError(f"{section}.{name[:70]}: a name is a letter, then letters, digits or _")
                 if name in _RESERVED:
                     raise FeynkacError(f"{section}.{name}: the name {name} is reserved; choose another")
                 if sections.setdefault(name, section) != section:
@@ -195,11 +200,7 @@ class Problem:
 
     def _read_box(self) -> Box:
         document, constants, inputs = self.document, self.constants, []
-        sections = {
-            "time": {"t": document.time.t},
-            "state": document.state,
-            "parameters": document.parameters,
-        }
+        sections = {"time": {"t": document.time.t}, "state": document.state, "parameters": document.parameters}
         for section, entries in sections.items():
             for name, entry in entries.items():
                 with located(f"{section}.{name}"):
@@ -248,9 +249,7 @@ class Problem:
         inside = self.terms.get("inside")
         self._gaps = _gaps(inside.expression, self.definitions) if isinstance(inside, Formula) else []
         self.reads_horizon = any(
-            "horizon" in term.reads
-            for key, term in [*self.terms.items(), *self.starts.items()]
-            if key != "exact"
+            "horizon" in term.reads for key, term in [*self.terms.items(), *self.starts.items()] if key != "exact"
         )
 
     def _shape_of(self, compute: Callable[[Array], Value]) -> tuple[int, ...]:
@@ -261,9 +260,7 @@ class Problem:
     def _read_states(self) -> None:
         def start_shape(name: str) -> tuple[int, ...]:
             found = self._shape_of(
-                lambda point: self.starts[name](
-                    {**self.constants, **self.box.unpack(point), "horizon": point[0]}
-                )
+                lambda point: self.starts[name]({**self.constants, **self.box.unpack(point), "horizon": point[0]})
             )
             with located(f"state.{name}"):
                 shape = read_shape(self.document.state[name], self.constants) or found
@@ -303,9 +300,7 @@ class Problem:
             if key == "drift":
                 stacked = (len(self.states), *next(iter(self.states.values())))
                 alike = len(set(self.states.values())) == 1
-                fits = shape in ((), (n,)) or (
-                    alike and shape in (stacked, stacked[1:]) and math.prod(shape) == n
-                )
+                fits = shape in ((), (n,)) or (alike and shape in (stacked, stacked[1:]) and math.prod(shape) == n)
                 wanted = f"a number or shape [{n}], one entry for each state"
             elif key == "diffusion":
                 fits = shape in ((), (n,), (n, m))
@@ -316,9 +311,7 @@ class Problem:
             else:
                 fits, wanted = math.prod(shape) == 1, "one number (reduce it with sum, mean, max or an index)"
             if not fits:
-                raise FeynkacError(
-                    f"{self.terms[key].place}: it has {describe_shape(shape)}, but must be {wanted}"
-                )
+                raise FeynkacError(f"{self.terms[key].place}: it has {describe_shape(shape)}, but must be {wanted}")
 
 
 def _gaps(region: Expression, definitions: Definitions) -> list[Expression]:

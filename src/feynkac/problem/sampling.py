@@ -8,7 +8,7 @@ import numpy as np
 
 from feynkac.problem.box import Box, Input
 
-KINDS = ("corners", "faces", "equal", "diagonal")
+_KINDS = ("corners", "faces", "equal", "diagonal")
 
 
 def uniform_points(box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -19,10 +19,10 @@ def kinds_of(box: Box) -> list[str]:
     """The kinds of structured point that this box has."""
     arrays = [input for input in box.inputs.values() if not input.fixed and input.low.size > 1]
     has = {"equal": bool(arrays), "diagonal": any(map(_is_square, arrays))}
-    return [kind for kind in KINDS if has.get(kind, True)]
+    return [kind for kind in _KINDS if has.get(kind, True)]
 
 
-def structured_points(box: Box, kind: str, count: int, rng: np.random.Generator) -> np.ndarray:
+def structured_points(box: Box, count: int, rng: np.random.Generator, kind: str) -> np.ndarray:
     """Points of one kind, for measuring errors. Time stays above 0, where a model is right by construction."""
     unit = rng.random((count, len(box.columns)))
     times = unit[:, 0].copy()

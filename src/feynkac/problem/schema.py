@@ -61,7 +61,7 @@ class Entry(Section):
     range: Numbers = None
     value: Numbers = None
     start: Text | None = None
-    shape: list[StrictInt | StrictStr] | None = Field(None, max_length=6)
+    shape: list[StrictInt | StrictStr] | None = Field(default=None, max_length=6)
     scale: Literal["linear", "log"] = "linear"
 
 
@@ -86,10 +86,10 @@ class Equation(Section):
 
 class Training(Section):
     output: Text | None = None
-    width: StrictInt | None = Field(None, ge=2, le=4096)
-    batch: StrictInt | None = Field(None, ge=2, le=2**20)
-    paths: StrictInt | None = Field(None, ge=2, le=2**16)
-    rate: float | None = Field(None, gt=0, le=1)
+    width: StrictInt | None = Field(default=None, ge=2, le=4096)
+    batch: StrictInt | None = Field(default=None, ge=2, le=2**20)
+    paths: StrictInt | None = Field(default=None, ge=2, le=2**16)
+    rate: float | None = Field(default=None, gt=0, le=1)
 
 
 class Document(Section):
@@ -126,8 +126,6 @@ def read_document(data: dict[str, Any]) -> Document:
         if fault["type"] == "missing":
             raise FeynkacError(f"{place} is missing") from error
         if "shape" in parents[2:]:
-            raise FeynkacError(
-                f"{'.'.join(parents[:3])}: sizes are whole numbers or constants' names"
-            ) from error
+            raise FeynkacError(f"{'.'.join(parents[:3])}: sizes are whole numbers or constants' names") from error
         cause = "expected a table" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
         raise FeynkacError(f"{place}: {cause.removeprefix('Value error, ')}") from error

@@ -86,9 +86,7 @@ def parse(text: str) -> Expression:
     except SyntaxError as error:
         if "too many nested" in error.msg:
             raise _too_deep() from error
-        cause = (
-            error.msg if re.search("never closed|match", error.msg) else "an operator or a term is missing"
-        )
+        cause = error.msg if re.search("never closed|match", error.msg) else "an operator or a term is missing"
         raise FeynkacError(f"cannot read {text[:80]!r}: {cause}") from error
     return _convert(tree, leaves, 0)
 

@@ -20,10 +20,7 @@ _ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
 def check_box(problem: Problem, rng: np.random.Generator) -> None:
     """Refuse coefficients that are not finite, or no correlation, on a sample of the box and its corners."""
     box = problem.box
-    points = [
-        uniform_points(box, 256, rng),
-        *(structured_points(box, kind, 64, rng) for kind in kinds_of(box)),
-    ]
+    points = [uniform_points(box, 256, rng), *(structured_points(box, 64, rng, kind) for kind in kinds_of(box))]
     if "correlation" in problem.terms:
         # A matrix that is affine in its inputs has its least eigenvalue at one of their corners.
         names = problem.terms["correlation"].reads & box.inputs.keys()
@@ -42,15 +39,16 @@ def check_points(problem: Problem, points: np.ndarray) -> None:
     def at_start(point: Array) -> dict[str, Array]:
         scope = problem.scope(point, problem.start(point), 0.0)
         inside = (problem.walls(scope) > 0).all() if "inside" in problem.terms else True
-        values = {
-            key: jnp.asarray(problem.terms[key](scope), float) for key in _ALONG_PATHS if key in problem.terms
-        }
-        faults = {
-            f"equation.{key} is not finite": ~jnp.isfinite(value).all() for key, value in values.items()
-        }
+        values = {key: jnp.asarray(problem.terms[key](scope), float) for key in _ALONG_PATHS if key in problem.terms}
+        faults = {f"equation.{key} is not finite": ~jnp.isfinite(value).all() for key, value in values.items()}
         if "correlation" in values:
-            for cause, fault in _correlation_faults(values["correlation"], problem.noises).items():
-                faults[f"equation.correlation {cause}"] = fault
+
+            def after(elapsed: Array) -> dict[str, Array]:
+                correlation = problem.terms["correlation"](problem.scope(point, problem.start(point), elapsed))
+                return _correlation_faults(jnp.asarray(correlation, float), problem.noises)
+
+            for cause, fault in jax.vmap(after)(jnp.linspace(0, point[0], 17)).items():
+                faults[f"equation.correlation {cause}"] = fault.any()
         faults = {cause: fault & inside for cause, fault in faults.items()}
         if "inside" in problem.terms:
             faults["equation.inside is not finite"] = jnp.isnan(problem.walls(scope)).any()
@@ -87,9 +85,7 @@ def explain_failure(simulator: Simulator, point: np.ndarray, steps: int) -> Nume
         moved = simulator.scheme(dynamics, dynamics.horizon / steps).step(state, elapsed, normals)
         finite = jnp.stack([jnp.isfinite(problem.terms[key](scope)).all() for key in keys])
         if "inside" in problem.terms:
-            moved = jnp.where(
-                (problem.walls(problem.scope(dynamics.point, moved, elapsed)) <= 0).any(), state, moved
-            )
+            moved = jnp.where((problem.walls(problem.scope(dynamics.point, moved, elapsed)) <= 0).any(), state, moved)
         return moved, finite, jnp.isfinite(dynamics.scalar("initial", moved, dynamics.horizon))
 
     origin, rng = f"on a path from {problem.box.describe(point)}", np.random.default_rng(0)

@@ -23,9 +23,7 @@ class Path(NamedTuple):
     edge: walls.Edge | None
 
 
-def path_value(
-    scheme: Scheme, steps: Array | None, normals: Callable[[Array], Array], mirror: Array | None
-) -> Array:
+def path_value(scheme: Scheme, steps: Array | None, normals: Callable[[Array], Array], mirror: Array | None) -> Array:
     """The functional on the path whose step i is driven by `normals(i)`, reflected along the unit `mirror`.
 
     With `steps` None, the path has one step.

@@ -50,13 +50,7 @@ _REDUCTIONS = {
 # Operations that only move entries, with the number of leading operands that they take them from.
 _MOVES = {"pad": 2, "gather": 1, "dynamic_slice": 1, "split": 1, "rev": 1, "tile": 1, "unstack": 1}
 # NumPy's versions of the commonest operations, which spare a compilation for each constant.
-_ON_CONSTANTS = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "eq": np.equal,
-    "ge": np.greater_equal,
-}
+_ON_CONSTANTS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "eq": np.equal, "ge": np.greater_equal}
 
 
 def _spread(array: np.ndarray, shape: tuple[int, ...], axes: Sequence[int]) -> np.ndarray:
@@ -74,7 +68,8 @@ def _move(name: str, operands: list[np.ndarray], given: dict[str, Any], shape: t
             return operands[0].transpose(given["permutation"])
         case "slice":
             strides = given["strides"] or [1] * len(shape)
-            return operands[0][(*map(slice, given["start_indices"], given["limit_indices"], strides), ...)]
+            key: Any = (*map(slice, given["start_indices"], given["limit_indices"], strides), ...)
+            return operands[0][key]
         case "concatenate":
             return np.concatenate([_boxed(operand) for operand in operands], given["dimension"])
         case "stack":
@@ -142,9 +137,7 @@ class Graph:
         return _array((self._add(Node("leaf")) for _ in range(math.prod(shape))), shape)
 
     def _run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        values = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, constants), *inputs], strict=True)
-        )
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, constants), *inputs], strict=True))
 
         def read(variable: Any) -> np.ndarray:
             literal = isinstance(variable, Literal)
@@ -205,9 +198,7 @@ class Graph:
             return first
         if (name in ("add", "sub") and _equals(last, 0)) or (name in ("mul", "div") and _equals(last, 1)):
             return first
-        if (name == "add" and _equals(first, 0)) or (
-            name == "mul" and (_equals(first, 1) or _equals(last, 0))
-        ):
+        if (name == "add" and _equals(first, 0)) or (name == "mul" and (_equals(first, 1) or _equals(last, 0))):
             return last
         identity = (name, key, *(a if isinstance(a, Node) else (type(a), a) for a in arguments))
         if identity not in self._known:
@@ -255,11 +246,7 @@ def assemble(entries: Sequence[Any], shape: tuple[int, ...]) -> jax.Array:
 def compute(nodes: Iterable[Node], values: dict[Node, Any]) -> None:
     """Add to `values` each of `nodes` whose arguments are there or follow from what is."""
     for node in nodes:
-        if (
-            node.bind
-            and node not in values
-            and all(a in values for a in node.arguments if isinstance(a, Node))
-        ):
+        if node.bind and node not in values and all(a in values for a in node.arguments if isinstance(a, Node)):
             values[node] = node.bind(*(value_of(argument, values) for argument in node.arguments))
 
 

@@ -48,9 +48,7 @@ class _OnNumbers:
 
 
 def _split(tree: Any) -> list[Array]:
-    return [
-        jnp.asarray(array)[index] for array in jax.tree.leaves(tree) for index in np.ndindex(jnp.shape(array))
-    ]
+    return [jnp.asarray(array)[index] for array in jax.tree.leaves(tree) for index in np.ndindex(jnp.shape(array))]
 
 
 def call(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -62,15 +60,11 @@ def call(function: Callable[[Any], Any], argument: Any) -> Any:
     return rewritten.join(rewritten(_split(argument)))
 
 
-def loop(
-    count: int | Array, body: Callable[[Carry, Any], Carry], carry: Carry, feed: Callable[[Array], Any]
-) -> Carry:
+def loop(count: int | Array, body: Callable[[Carry, Any], Carry], carry: Carry, feed: Callable[[Array], Any]) -> Carry:
     """Run `carry = body(carry, feed(i))` for each i below `count`."""
     try:
         rewritten = _OnNumbers(body, carry, jax.eval_shape(feed, jnp.int32(0)))
     except TooLarge:
         return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, feed(i)), carry)
-    numbers = jax.lax.fori_loop(
-        0, count, lambda i, numbers: rewritten(numbers + _split(feed(i))), _split(carry)
-    )
+    numbers = jax.lax.fori_loop(0, count, lambda i, numbers: rewritten(numbers + _split(feed(i))), _split(carry))
     return rewritten.join(numbers)

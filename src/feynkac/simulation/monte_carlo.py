@@ -23,6 +23,7 @@ _STUDENT = 2.04
 # With a given number of paths, a bias that remains after this many steps is reported instead of removed.
 _PATIENCE = 256
 _ROWS_AT_ONCE = 1024
+_WORK_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,7 @@ def simulate(
     points = problem.box.gather(problem.box.merge(table, inputs))
     flat = points.reshape(-1, points.shape[-1])
     found = simulate_points(
-        problem,
-        flat,
-        paths,
-        tolerance,
-        np.random.default_rng(check_whole("seed", seed, 0)),
-        scheme,
-        sde_steps,
+        problem, flat, paths, tolerance, np.random.default_rng(check_whole("seed", seed, 0)), scheme, sde_steps
     )
     return Estimate(*(column.reshape(points.shape[:-1]) for column in vars(found).values()))
 
@@ -117,15 +112,17 @@ def _refine(
     adaptive = fixed_steps is None and not simulator.exact
     paths, steps = np.full(len(points), each), np.full(len(points), fixed_steps or 1)
     if adaptive:
-        steps = 4 * np.maximum(simulator.stable_steps(points), 2)
+        steps = 4 * np.maximum(simulator.fewest_steps(points), 2)
         for row in np.flatnonzero(steps > 4 * MAX_STEPS)[:1]:
-            raise NumericalError(
-                f"the drift is too stiff to simulate at {simulator.problem.box.describe(points[row])}"
-            )
+            raise NumericalError(f"the drift is too stiff to simulate at {simulator.problem.box.describe(points[row])}")
     u, stderr, pending = np.empty(len(points)), np.empty(len(points)), np.arange(len(points))
     while pending.size:
-        count, level = int(paths[pending[0]]), int(steps[pending[0]])
-        rows = pending[(paths[pending] == count) & (steps[pending] == level)]
+        # The finest first and a few at a time, so that one point shows an explosion before all have paid for it.
+        lead = pending[steps[pending].argmax()]
+        count, level = int(paths[lead]), int(steps[lead])
+        rows = pending[(paths[pending] == count) & (steps[pending] == level)][
+            : max(1, _WORK_AT_ONCE // (count * level))
+        ]
         u[rows], noise, bias, real = _measure(simulator, points[rows], count, level, adaptive, rng)
         stderr[rows] = np.hypot(noise, bias)
         failed = ~np.isfinite(stderr[rows])

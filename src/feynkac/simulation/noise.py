@@ -33,11 +33,11 @@ def quasi_random(
     generators = [np.random.default_rng(seed) for seed in seeds]
     shifts = np.stack([rng.integers(2**_BITS, size=(leading, 1), dtype=np.int32) for rng in generators])
     points = _sobol(leading, total // 2).reshape(leading, -1, half)[:, blocks].transpose(1, 0, 2)
-    normals = np.empty((len(seeds), dimensions, half), dtype)
+    normals: np.ndarray = np.empty((len(seeds), dimensions, half), dtype)
     normals[:, :leading] = ndtri(((points ^ shifts) + 0.5) / 2**_BITS)
     if dimensions > leading:
         for rest, seed, block in zip(normals[:, leading:], seeds, blocks, strict=True):
-            np.random.default_rng([seed, 1 + block]).standard_normal(dtype=dtype, out=rest)  # type: ignore[arg-type]
+            np.random.default_rng([seed, 1 + block]).standard_normal(dtype=dtype, out=rest)
 
     # The first coordinate matters most, and its tails hold most of a quasi-random mean's error, so it is
     # drawn too wide and weighted back. Where other coordinates add noise, the weights amplify that, so

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from feynkac.simulation.functional import path_value
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.schemes import Scheme, choose_scheme
 from feynkac.simulation.structure import analyse
+from feynkac.simulation.time_scales import stiffness, variation_in_time
 
 WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
@@ -46,14 +47,13 @@ class Simulator:
         work = self.scheme.work(problem, structure) + 4 * self.noises + 50 * ("inside" in terms)
         self.seconds = 1e-9 * (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
         """About what one step of one path takes on one core. It is not timed, so that plans are repeatable."""
+        self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
         self._kernel = jax.jit(self._means, static_argnames="refined")
 
     def dynamics(self, point: Array) -> Dynamics:
         return Dynamics(self.problem, self.structure, point)
 
-    def means(
-        self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator
-    ) -> np.ndarray:
+    def means(self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator) -> np.ndarray:
         """Unbiased means `[step counts, groups, points]` over `paths` paths, for points `[groups, points, :]`.
 
         A group's points share their noise, and groups are independent. The same paths are run with each of
@@ -84,9 +84,7 @@ class Simulator:
         with ThreadPoolExecutor(WORKERS) as pool:
             results = np.concatenate(list(pool.map(run, range(0, groups * blocks, sets))), axis=1)
         with np.errstate(all="ignore"):
-            return (
-                results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
-            )
+            return results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
 
     def labels(
         self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator
@@ -102,9 +100,7 @@ class Simulator:
             weights = np.ones((groups, 1), self.dtype)
         else:
             seeds, first = rng.integers(2**63, size=groups), np.zeros(groups, int)
-            normals, weights = noise.quasi_random(
-                seeds, first, intervals, self.noises, paths, paths, self.dtype
-            )
+            normals, weights = noise.quasi_random(seeds, first, intervals, self.noises, paths, paths, self.dtype)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, refined=paths > 1)
         return means, np.broadcast_to(mass, means.shape)
@@ -145,30 +141,18 @@ class Simulator:
         batch = min(together, len(points)) if together > 1 else None
         return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
 
-    @cached_property
-    def _stiffness(self) -> "jax.stages.Wrapped":
-        def at_point(point: Array) -> Array:
-            dynamics = self.dynamics(point)
-
-            def power(vector: Array, _: None) -> tuple[Array, Array]:
-                image = jax.jvp(lambda x: dynamics.drift(x, 0.0), (dynamics.start,), (vector,))[1]
-                size = jnp.abs(image).max()
-                return ratio(image, size), size
-
-            sizes = jax.lax.scan(power, jnp.cos(jnp.arange(self.problem.dimension, dtype=float)), length=12)[
-                1
-            ]
-            return dynamics.horizon * jnp.exp(jnp.log(sizes[4:]).mean())
-
-        return jax.jit(jax.vmap(at_point))
-
-    def stable_steps(self, points: np.ndarray) -> np.ndarray:
-        """For each point, a power of 2 at which a step is no longer than the drift's shortest time scale."""
-        if self.scheme.order is None:
+    def fewest_steps(self, points: np.ndarray) -> np.ndarray:
+        """For each point, a power of 2 below which coarse runs could agree with each other and still be wrong."""
+        if self.exact:
             return np.ones(len(points), int)
+        padded = np.resize(points.astype(self.dtype), (-(-len(points) // 64), 64, points.shape[1]))
         with precision(self.double):
-            stiffness = np.nan_to_num(self._stiffness(points.astype(self.dtype)), nan=1.0, posinf=1.0)
-        return 2 ** np.ceil(np.log2(np.clip(stiffness, 1, 2**40))).astype(int)
+            least = np.concatenate([self._fewest(part) for part in padded])[: len(points)]
+        return 2 ** np.ceil(np.log2(np.clip(np.nan_to_num(least, nan=1.0, posinf=1.0), 1, 2**40))).astype(int)
+
+    def _time_scales(self, point: Array) -> Array:
+        dynamics = self.dynamics(point)
+        return jnp.fmax(stiffness(dynamics) if self.scheme.order else 1.0, variation_in_time(dynamics))
 
 
 @lru_cache(maxsize=16)

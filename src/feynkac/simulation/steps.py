@@ -32,25 +32,18 @@ class Steps:
 
 
 def replicated(
-    simulator: Simulator,
-    points: np.ndarray,
-    replicates: int,
-    paths: int,
-    steps: list[int],
-    rng: np.random.Generator,
+    simulator: Simulator, points: np.ndarray, replicates: int, paths: int, steps: list[int], rng: np.random.Generator
 ) -> np.ndarray:
     """Independent means `[step counts, replicates, points]`, for a multiple of `SHARING` points."""
     groups = np.tile(points.reshape(-1, SHARING, points.shape[-1]), (replicates, 1, 1))
     return simulator.means(groups, paths, steps, rng).reshape(len(steps), replicates, len(points))
 
 
-def choose_steps(
-    simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator
-) -> Steps:
+def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator) -> Steps:
     """The fewest steps whose bias on these points is within the tolerance."""
     if simulator.exact:
         return Steps(1, 0.0)
-    stable = simulator.stable_steps(points)
+    stable = simulator.fewest_steps(points)
     if stable.max() > MAX_STEPS:
         raise NumericalError(
             f"the drift is too stiff at {simulator.problem.box.describe(points[stable.argmax()])}: "
@@ -60,9 +53,7 @@ def choose_steps(
     order, before = float(simulator.order), None
     while True:
         paths = 2 ** int(
-            np.clip(
-                np.log2(_SECONDS_A_LEVEL / (3 * count * simulator.seconds * len(points) * _REPLICATES)), 8, 13
-            )
+            np.clip(np.log2(_SECONDS_A_LEVEL / (3 * count * simulator.seconds * len(points) * _REPLICATES)), 8, 13)
         )
         coarse, fine = replicated(simulator, points, _REPLICATES, paths, [count, 2 * count], rng)
         failed = ~(np.abs([coarse, fine]) < 1e100).all(axis=(0, 1))

@@ -66,7 +66,7 @@ class Structure:
     operations: int
     """Roughly how many operations one evaluation of all coefficients takes."""
     rooted: tuple[int, ...] = ()
-    """For each polynomial in one component whose root the diffusion takes, that component."""
+    """For each polynomial whose root is a factor of its own component's noise, that component."""
     radicands: Callable[[Array, Array], Array] | None = None
     """Those polynomials at a point, with every component set to one number."""
 
@@ -74,16 +74,12 @@ class Structure:
 def analyse(problem: Problem) -> Structure:
     def coefficients(point: Array, state: Array, elapsed: Array) -> list[Array]:
         scope = problem.scope(point, state, elapsed)
-        matrices = [
-            problem.terms[key](scope) if key in problem.terms else 0.0 for key in ("diffusion", "correlation")
-        ]
+        matrices = [problem.terms[key](scope) if key in problem.terms else 0.0 for key in ("diffusion", "correlation")]
         scalars = [problem.scalar(key, scope) for key in ("killing", "source")]
         return [problem.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
 
     n = problem.dimension
-    shapes = [
-        jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(problem.columns),), (n,), ()]
-    ]
+    shapes = [jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(problem.columns),), (n,), ()]]
     try:
         graph = Graph(coefficients, *shapes, limit=_MOST_OPERATIONS)
     except TooLarge:
@@ -106,10 +102,15 @@ def analyse(problem: Problem) -> Structure:
     diagonal = diffusion.ndim < 2 or (
         diffusion.shape == (n, n) and all(i == j or not fact(e).degrees for (i, j), e in np.ndenumerate(rows))
     )
-    roots = [node for node in graph.needed(diffusion.flat) if node.operation in ("sqrt", "pow")]
-    polynomials = list(
-        dict.fromkeys(part for root in roots for part in _polynomials(root.arguments[0], fact))
-    )
+    roots = _vanishing_roots(graph.needed(diffusion.flat), fact)
+    polynomials = []
+    for i, row in enumerate(rows):
+        # A bound is where all of a component's own noise vanishes.
+        factors = [roots.get(entry, frozenset()) for entry in row if fact(entry).degrees]
+        shared = frozenset.intersection(*factors) if factors else frozenset()
+        polynomials += (
+            [node for node in graph.needed(shared) if node in shared and facts[node].states == 1 << i] if shared else []
+        )
     needed = graph.needed(polynomials)
 
     def radicands(at: Array, component: Array) -> Array:
@@ -157,19 +158,22 @@ def _derive(node: Node, arguments: list[Dependence]) -> Dependence:
     return Dependence(found, whole.states, whole.clock)
 
 
-def _polynomials(radicand: Any, fact: Callable[[Any], Dependence]) -> list[Node]:
-    """The factors of a radicand that are of degree 1 or 2 in one component, seen through abs and max(·, 0)."""
-    found, pending, seen = [], [radicand], set()
-    while pending:
-        entry = pending.pop()
-        dependence = fact(entry)
-        if not dependence.states or entry in seen:
-            continue
-        seen.add(entry)
-        if dependence.degrees <= 0b111 and dependence.states.bit_count() == 1:
-            found.append(entry)
-        elif entry.operation in ("abs", "max", "mul"):
-            pending.extend(entry.arguments)
-        elif entry.operation == "div":
-            pending.append(entry.arguments[0])
-    return found
+def _vanishing_roots(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, frozenset[Node]]:
+    """For each node, the polynomials of degree 1 or 2 in one component that make it vanish like their root."""
+    zeros: dict[Any, frozenset[Node]] = {}
+    roots: dict[Any, frozenset[Node]] = {}
+    for node in nodes:
+        for found in (zeros, roots):
+            parts = [found.get(argument, frozenset()) for argument in node.arguments]
+            positive_part = node.operation == "max" and not all(fact(each).degrees for each in node.arguments)
+            if node.operation == "mul" or positive_part:
+                found[node] = parts[0] | parts[1]
+            elif node.operation in ("add", "sub"):
+                found[node] = parts[0] & parts[1]
+            elif node.operation in ("div", "neg", "abs", "integer_pow"):
+                found[node] = parts[0]
+            elif node.operation in ("sqrt", "pow"):
+                found[node] = zeros.get(node.arguments[0], frozenset())
+        if fact(node).degrees <= 0b111 and fact(node).states.bit_count() == 1:
+            zeros[node] = frozenset([node])
+    return roots

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,30 +34,31 @@ class NumberReader:
     """Reads a table's numbers. A cell such as 1,234 is read by the decimal mark that other cells show."""
 
     def __init__(self, delimiter: str | None):
-        self.shown: set[str] = set()
+        self.shown: dict[str, set[str]] = defaultdict(set)
+        """For each column, the decimal marks that its cells prove."""
         self.has_comma = False
         # Semicolons come with decimal commas, so a point proves nothing there.
         self.usual = None if delimiter == ";" else "."
 
-    def survey(self, cells: Sequence[Any]) -> None:
-        """Look at some of the table's numeric cells, before any is read."""
+    def survey(self, column: str, cells: Sequence[Any]) -> None:
+        """Look at some of a column's cells, before any is read."""
         texts = [cell for cell in cells if isinstance(cell, str)]
-        whole = "".join(texts)
+        whole, shown = "".join(texts), self.shown[column]
         self.has_comma |= "," in whole
-        if "," not in whole and ("." in self.shown or "." not in whole):
-            return
+        unproved = {mark for mark in _OTHER if mark in whole} - shown
         for text in texts:
+            if not unproved:
+                return
             marks = [mark for mark in _OTHER if _read(text, mark) is not None]
             if len(marks) == 1:
-                self.shown.update(marks)
-                if marks == ["."] and "," not in whole:
-                    return
+                shown.update(marks)
+                unproved -= shown
 
     def read_all(self, cells: Sequence[Any]) -> np.ndarray | None:
         """The numbers at once, if all are written the plain way."""
         if (
             self.has_comma
-            or (self.usual is None and not self.shown)
+            or (self.usual is None and not any(self.shown.values()))
             or set(map(type, cells)) - {str, float, int}
         ):
             return None
@@ -64,12 +66,10 @@ class NumberReader:
             numbers = np.array(cells, float)
         except ValueError:
             return None
-        plain = np.isfinite(numbers).all() and not any(
-            isinstance(cell, str) and "_" in cell for cell in cells
-        )
+        plain = np.isfinite(numbers).all() and not any(isinstance(cell, str) and "_" in cell for cell in cells)
         return numbers if plain else None
 
-    def read(self, cell: Any) -> float:
+    def read(self, column: str, cell: Any) -> float:
         if type(cell) in (float, int):
             return float(cell)
         text = str(cell).strip()
@@ -80,8 +80,11 @@ class NumberReader:
             raise FeynkacError(f"{text[:40]!r} is not a number")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if len(self.shown) == 1:
-            return readings[next(iter(self.shown))]
+        if len(self.shown[column]) == 1:
+            return readings[next(iter(self.shown[column]))]
+        # Other columns can confirm a decimal mark, but are too weak a reason to read thousands.
+        if (marks := set().union(*self.shown.values())) in ({"."}, {","}) and (mark := marks.pop()) in text:
+            return readings[mark]
         if not self.has_comma and self.usual:
             return readings[self.usual]
         raise FeynkacError(

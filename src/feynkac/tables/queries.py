@@ -40,9 +40,7 @@ def answer_table(
         if twice := constant & varying:
             raise FeynkacError(f"{abridge(sorted(twice))} is both in the table and given with --at; drop one")
         present = constant | varying
-        if missing := [
-            box.columns[position] for position in box.free if box.columns[position] not in present
-        ]:
+        if missing := [box.columns[position] for position in box.free if box.columns[position] not in present]:
             lack = f"{table.label} has no column" if table else "there is no table, and no value for"
             raise FeynkacError(f"{lack} {abridge(missing)}; add it, or give --at {missing[0]}=VALUE")
         taken = {str(name).strip().casefold() for name in header if name not in box.positions}
@@ -60,9 +58,7 @@ def answer_table(
             for piece in table:
                 for first in range(0, len(piece.rows), step):
                     part = slice(first, first + step)
-                    points = box.gather(
-                        {**at, **{name: values[part] for name, values in piece.numbers.items()}}
-                    )
+                    points = box.gather({**at, **{name: values[part] for name, values in piece.numbers.items()}})
                     found = answer(points, row_place(table, piece.rows[part]))
                     yield [*(column[part] for column in piece.cells), *found.T]
 

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 import shutil
 import sys
 import tempfile
@@ -17,12 +18,12 @@ import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from feynkac.errors import FeynkacError, abridge
-from feynkac.names import fold_names, match_name
+from feynkac.names import match_names
 from feynkac.tables.numbers import NumberReader
 
 log = logging.getLogger("feynkac")
 
-Rows = Callable[[], Iterator[tuple[int, list[Any]]]]
+Rows = Callable[..., Iterator[tuple[int, list[Any]]]]
 """Starts one pass over a grid of cells, with each row's number as an editor would show it."""
 
 HEADER_WITHIN = 200
@@ -44,26 +45,48 @@ class Piece:
 
 class Table:
     def __init__(self, label: str, grids: list[tuple[Rows, str | None, str]], names: Collection[str]):
-        self.label, folded = label, fold_names(names)
+        self.label, names = label, set(names)
+        spellings = {name.casefold() for name in names}
 
         def known(cells: list[Any]) -> list[str | None]:
-            return [match_name(str(cell).lstrip("# "), names, folded) for cell in cells]
+            labels = [str(cell).strip('#" ') for cell in cells]
+            likely = any(label.strip().casefold() in spellings for label in labels)
+            return match_names(labels, names) if likely else [None] * len(cells)
 
-        def score(candidate: tuple[int, list[Any], Any]) -> tuple[int, bool, bool]:
-            _, cells, (_, delimiter, _) = candidate
+        def score(candidate: tuple[int, list[Any], Any, list[Any]]) -> tuple[Any, ...]:
+            _, cells, (_, delimiter, _), below = candidate
+            found = known(cells[1:] if delimiter == " " and cells[0] == "#" else cells)
+            # A title may mention more names than the header has, but no numbers stand under them.
+            numeric = sum(
+                bool(name and re.search("[0-9]", str(cell))) for name, cell in zip(found, below, strict=False)
+            )
+            count = len(set(found) - {None})
             # Under a single name, a comma in a row is a decimal mark.
-            return len(set(known(cells)) - {None}), delimiter != " ", len(cells) > 1 or delimiter == "\t"
+            return (
+                numeric if delimiter != " " or count == len(below) else 0,
+                count > 0,
+                delimiter != " ",
+                count,
+                len(cells) > 1 or delimiter == "\t",
+            )
 
-        candidates = [(*row, grid) for grid in grids for row in _head(grid[0])]
+        candidates = []
+        for grid in grids:
+            head = [row for row in _head(grid[0]) if any(map(_filled, row[1]))]
+            candidates += [(*row, grid, below) for row, (_, below) in zip(head, [*head[1:], (0, [])], strict=False)]
         best = max(candidates, key=score, default=None)
-        if best is None or not score(best)[0]:
+        if best is None or not score(best)[1]:
             raise FeynkacError(
-                f"{label}: none of the first {HEADER_WITHIN} rows is a header with any of {abridge(names)}; "
+                f"{label}: none of the first {HEADER_WITHIN} rows is a header with any of {abridge(sorted(names))}; "
                 "a table is a workbook or UTF-8 text"
-                if any(any(cells) for _, cells, _ in candidates)
+                if candidates
                 else f"{label}: the table is empty"
             )
-        self._header_row, cells, (self._rows, delimiter, sheet) = best
+        self._header_row, cells, (self._rows, delimiter, sheet), _ = best
+        if delimiter and any(cell.startswith(" ") for cell in cells[1:]):
+            # Where the header has a space after the separator, such spaces belong to no cell.
+            self._rows = partial(self._rows, spaced=True)
+            cells = dict(_head(self._rows)).get(self._header_row, cells)
         if sheet and len(grids) > 1:
             log.info("Reading the sheet %s.", sheet)
         if delimiter == " " and cells[0] == "#":
@@ -79,8 +102,8 @@ class Table:
         used = {i for i, cell in enumerate(cells) if str(cell).strip()}
         for _, columns in self._pieces():
             used.update(i for i in range(self._width) if i not in used and any(map(_filled, columns[i])))
-            for i in self._numeric:
-                self._reader.survey(columns[i])
+            for i, name in self._numeric.items():
+                self._reader.survey(name, columns[i])
         self._kept = sorted(used)
         self.header = [self._numeric.get(i, cells[i]) for i in self._kept]
 
@@ -88,9 +111,7 @@ class Table:
         for rows, columns in self._pieces():
             numbers = {name: self._read(name, rows, columns[i]) for i, name in self._numeric.items()}
             yield Piece(
-                rows,
-                [numbers[self._numeric[i]] if i in self._numeric else columns[i] for i in self._kept],
-                numbers,
+                rows, [numbers[self._numeric[i]] if i in self._numeric else columns[i] for i in self._kept], numbers
             )
 
     def whole(self) -> Piece:
@@ -123,7 +144,7 @@ class Table:
             numbers = np.empty(len(cells))
             for i, cell in enumerate(cells):
                 try:
-                    numbers[i] = self._reader.read(cell)
+                    numbers[i] = self._reader.read(name, cell)
                 except FeynkacError as error:
                     raise FeynkacError(f"{self.label}, row {rows[i]}, column {name}: {error}") from error
         return numbers
@@ -140,19 +161,26 @@ def _head(rows: Rows) -> Iterator[tuple[int, list[Any]]]:
         return
 
 
-def _text_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
+def _text_rows(path: Path, delimiter: str, spaced: bool = False) -> Iterator[tuple[int, list[Any]]]:
     # Bytes that are not UTF-8 are carried along unread, so that they come back as they were.
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        ended = []
+        ended, lines_read = [], 0
 
         def lines() -> Iterator[str]:
             yield from file
             ended.append(True)
 
-        reader, number = csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter == " "), 0
+        reader, number = (csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced or delimiter == " "), 0)
         try:
             for number, cells in enumerate(reader, 1):
-                if ended:
+                # A stray quote would take the rows up to the next one into its cell.
+                lines_before, lines_read = lines_read, reader.line_num
+                longest = (
+                    max(cell.count(delimiter) for cell in cells if "\n" in cell or "\r" in cell)
+                    if lines_read > lines_before + 1
+                    else -1
+                )
+                if ended or longest >= max(len(cells) - 1, 1):
                     number -= 1
                     raise csv.Error("a quote is never closed")
                 yield number, cells
@@ -182,13 +210,10 @@ def open_table(source: str, names: Collection[str]) -> Iterator[Table]:
                     file.seek(0)
                     book = CalamineWorkbook.from_filelike(file)
                     grids = [
-                        (partial(_sheet_rows, book.get_sheet_by_name(name)), None, name)
-                        for name in book.sheet_names
+                        (partial(_sheet_rows, book.get_sheet_by_name(name)), None, name) for name in book.sheet_names
                     ]
                 else:
-                    grids = [
-                        (partial(_text_rows, path, delimiter), delimiter, "") for delimiter in _DELIMITERS
-                    ]
+                    grids = [(partial(_text_rows, path, delimiter), delimiter, "") for delimiter in _DELIMITERS]
         except OSError as error:
             raise FeynkacError(f"cannot read {label}: {error.strerror}") from error
         except CalamineError as error:

@@ -58,9 +58,7 @@ def to_json(value: Any) -> str:
     return json.dumps(plain(value), default=str)
 
 
-def write_table(
-    output: Path | None, header: list[Any], pieces: Iterable[Columns], as_json: bool = False
-) -> None:
+def write_table(output: Path | None, header: list[Any], pieces: Iterable[Columns], as_json: bool = False) -> None:
     """Write CSV, or what the output's suffix (.tsv, .xlsx) or `as_json` asks for."""
     suffix = output.suffix.lower() if output else ""
     if suffix in (".xls", ".xlsm", ".xlsb", ".ods", ".parquet"):

@@ -45,14 +45,12 @@ def read_checkpoint(path: Path, problem: Problem, given: dict[str, Any]) -> tupl
         position = TypeAdapter(Position).validate_python(found)
     except ValidationError as error:
         raise FeynkacError(f"{path}: another release of feynkac wrote this checkpoint") from error
-    if position.problem != problem.to_dict():
+    if not problem.solves_as(position.problem):
         raise FeynkacError(f"{path} belongs to another problem or other constants; train without resuming")
     for name, value in given.items():
         before = getattr(position.settings, name)
         if name not in ("time", "steps", "target") and value != before:
-            raise FeynkacError(
-                f"{path} was trained with {name} = {before}, not {value}; keep that, or do not resume"
-            )
+            raise FeynkacError(f"{path} was trained with {name} = {before}, not {value}; keep that, or do not resume")
     if given.keys() & {"time", "steps"}:
         given = {"time": None, "steps": None, **given}
     position = replace(position, settings=replace(position.settings, **given))

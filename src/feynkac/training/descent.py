@@ -54,23 +54,17 @@ class Descent:
 
     def rates(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         if self.paper:
-            return self.plan.rate * (self.settings.decay or _PAPER_DECAY) ** np.floor(
-                _PAPER_STAGES * progress
-            )
+            return self.plan.rate * (self.settings.decay or _PAPER_DECAY) ** np.floor(_PAPER_STAGES * progress)
         return (
             self.plan.rate
             * np.minimum((steps + 1) / _WARM_UP_STEPS, 1)
             * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1)
         )
 
-    def advance(
-        self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int
-    ) -> tuple[State, bool]:
+    def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:
         """Take `count` steps from number `step` on, and say whether all stayed finite."""
         with precision(self.plan.labels.double):
-            state, finite = self._advance(
-                state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count)
-            )
+            state, finite = self._advance(state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count))
         return state, bool(finite)
 
     def predict(self, weights: Weights, points: np.ndarray) -> np.ndarray:
@@ -104,9 +98,7 @@ class Descent:
                 optimiser = jax.lax.cond(
                     i % _OBSERVE_EVERY == 0, soap.observe, lambda _, same: same, gradients, optimiser
                 )
-            weights = jax.tree.map(
-                lambda weight, direction: weight - rates[i] * direction, state.weights, directions
-            )
+            weights = jax.tree.map(lambda weight, direction: weight - rates[i] * direction, state.weights, directions)
             return State(weights, statistics, optimiser, state.average)
 
         state = jax.lax.fori_loop(0, count, step, state)

@@ -10,6 +10,7 @@ import numpy as np
 
 from feynkac.model.record import Labels
 from feynkac.problem.problem import Problem
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import WORKERS, simulator_for
@@ -42,8 +43,7 @@ class LabelSource:
         path_steps = labels.paths * labels.time_steps
         numbers = len(problem.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
         most = min(
-            _MOST_NUMBERS // numbers,
-            _MOST_SECONDS // (path_steps * simulator.seconds + network_seconds(weights)),
+            _MOST_NUMBERS // numbers, _MOST_SECONDS // (path_steps * simulator.seconds + network_seconds(weights))
         )
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
         """Optimiser steps that one chunk serves."""
@@ -53,14 +53,15 @@ class LabelSource:
         """One label for each of a chunk's points."""
         groups, steps = points.reshape(-1, self.sharing, points.shape[-1]), self.labels.time_steps
         # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
+        largest = 0.0
         for factor in (1,) if self.simulator.exact else (1, 2, 8):
-            values, masses = map(
-                np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng)
-            )
-            sizes = np.abs(values)
+            values, masses = map(np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng))
+            sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)
-            if not wild.any() and not self.simulator.exact and (usual := np.quantile(sizes, 0.99)) > 0:
-                wild = sizes / 1e6 > usual
+            # A sharp peak of the solution is as high with shorter steps, where a blown-up path is not.
+            if not wild.any() and not self.simulator.exact and not largest / 100 < sizes.max() < 100 * largest:
+                usual, largest = np.quantile(sizes, 0.99), sizes.max()
+                wild = (sizes / 1e6 > usual) & (usual > 0)
             if not wild.any():
                 return Chunk(points, values, masses)
         raise explain_failure(self.simulator, points[wild.argmax()], factor * steps)
@@ -69,10 +70,8 @@ class LabelSource:
         """Labelled points, with leading axes `[steps, batch]`."""
         rng = np.random.default_rng([seed, 1, number])
         draw = uniform_points if self.labels.paths == 1 else mixed_points
-        points = draw(self.problem.box, self.size, rng).astype(self.simulator.dtype)
-        return Chunk(
-            *(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng))
-        )
+        points = draw_inside(self.problem, draw, self.size, rng).astype(self.simulator.dtype)
+        return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
 
     def stream(self, seed: int, first: int) -> Generator[Chunk, None, None]:
         """The chunks from number `first` on, made ahead on other threads while the network trains."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from feynkac.networks.multilevel import Weights
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import uniform_points
 from feynkac.simulation.steps import robust_scale
 from feynkac.training.descent import Descent
@@ -22,7 +23,7 @@ class Monitor:
     def __init__(self, source: LabelSource, descent: Descent, seed: int):
         self.source, self.descent, self.rng = source, descent, np.random.default_rng([seed, 3])
         count = max(source.sharing, min(_POINTS, source.size // source.sharing // 2 * source.sharing))
-        self.points = uniform_points(source.problem.box, count, self.rng).astype(source.simulator.dtype)
+        self.points = draw_inside(source.problem, uniform_points, count, self.rng).astype(source.simulator.dtype)
         self.origin, self.sums, self.replicates = np.zeros(count), np.zeros((3, count)), 0
 
     def read(self, weights: Weights) -> float:
@@ -31,9 +32,7 @@ class Monitor:
         size, count = self.source.size, len(self.points)
         for _ in range(1 if self.replicates else 2):
             chunk = self.source.simulate(np.resize(self.points, (size, self.points.shape[1])), self.rng)
-            values, masses = (
-                part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:]
-            )
+            values, masses = (part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:])
             self.origin = self.origin if self.replicates else values[0]
             self.sums += [(masses * (values - self.origin) ** power).sum(axis=0) for power in range(3)]
             self.replicates += len(values)

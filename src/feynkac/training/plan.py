@@ -15,6 +15,7 @@ from feynkac.model.rounding import rounded_initial
 from feynkac.networks.multilevel import Network
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import check_box
 from feynkac.simulation.simulator import Simulator, simulator_for
@@ -39,9 +40,7 @@ class Plan:
 def make_plan(problem: Problem, settings: Settings) -> Plan:
     box, rng = problem.box, np.random.default_rng([settings.seed, 0])
     if not box.free.size:
-        raise FeynkacError(
-            "every input is fixed, so there is nothing to learn; give one a range, or simulate"
-        )
+        raise FeynkacError("every input is fixed, so there is nothing to learn; give one a range, or simulate")
     check_box(problem, rng)
     functions = bool(set(problem.functions) - {"exact"})
     if settings.recipe == "paper":
@@ -55,18 +54,14 @@ def make_plan(problem: Problem, settings: Settings) -> Plan:
         if not plan.labels.double and not max(1e-12, abs(form.mean) / _LARGE_OFFSET) < form.deviation < 1e12:
             plan = _default_plan(problem, settings, True, rng)
     if plan.network.size > MAX_WEIGHTS:
-        raise FeynkacError(
-            f"the network would have {plan.network.size:,} weights; the limit is {MAX_WEIGHTS:,}"
-        )
+        raise FeynkacError(f"the network would have {plan.network.size:,} weights; the limit is {MAX_WEIGHTS:,}")
     return plan
 
 
 def _paper_plan(problem: Problem, settings: Settings, double: bool) -> Plan:
     exact = simulator_for(problem, None, double).exact
     simulator = simulator_for(problem, settings.scheme or (None if exact else "euler"), double)
-    labels = Labels(
-        simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, double, None
-    )
+    labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, double, None)
     inputs = len(problem.box.free)
     network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
     return Plan(labels, network, Form("paper"), settings.batch or 1024, settings.rate or 1e-3)
@@ -78,34 +73,24 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
         steps, bias = settings.sde_steps, None
     else:
         found = choose_steps(
-            simulator, mixed_points(problem.box, 128, rng), _tolerance(simulator, settings), rng
+            simulator, draw_inside(problem, mixed_points, 128, rng), _tolerance(simulator, settings), rng
         )
         steps, bias = found.count, found.bias
 
     inputs = len(problem.box.free)
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    width = chosen.width or (
-        32 if settings.seconds < 100 or inputs <= 4 else 48 if settings.seconds < 1000 else 64
-    )
-    network = Network(2 * inputs + 1, width, 3 if inputs <= 64 else 2, layout=settings.network)
+    width = chosen.width or (32 if settings.seconds < 100 or inputs <= 4 else 48 if settings.seconds < 1000 else 64)
+    network = Network(Form("free").inputs(problem), width, 3 if inputs <= 64 else 2, layout=settings.network)
     # Labels get a little more of the time than the network does.
-    paths = chosen.paths or np.clip(
-        1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256
-    )
+    paths = chosen.paths or np.clip(1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256)
     paths = 2 ** round(math.log2(paths))
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
     batch = settings.batch or chosen.batch or 256
 
     source = LabelSource(problem, labels, batch)
-    points = uniform_points(problem.box, source.size, rng)
+    points = draw_inside(problem, uniform_points, source.size, rng)
     form = _fit_form(simulator, points, source.simulate(points, rng).values, rng)
-    return Plan(
-        labels,
-        replace(network, outputs=form.outputs),
-        form,
-        batch,
-        settings.rate or chosen.rate or 3e-3,
-    )
+    return Plan(labels, replace(network, outputs=form.outputs), form, batch, settings.rate or chosen.rate or 3e-3)
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
@@ -138,17 +123,11 @@ def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng:
             return jnp.zeros(()), jnp.full((), 1e-15)
 
         initial = rounded_initial(problem, scope, note) if anchored else jnp.zeros(())
-        return (
-            initial,
-            jnp.concatenate(switches),
-            problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0),
-        )
+        return (initial, jnp.concatenate(switches), problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0))
 
     def probe(point: Array, normals: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         dynamics = simulator.dynamics(point)
-        shaken = dynamics.start + math.sqrt(problem.box.high[0]) * dynamics.noise(
-            dynamics.start, 0.0, normals
-        )
+        shaken = dynamics.start + math.sqrt(problem.box.high[0]) * dynamics.noise(dynamics.start, 0.0, normals)
         return read(point, None), read(point, shaken)
 
     points, pilot = points[:1024], labels[:1024].astype(float)
@@ -156,26 +135,13 @@ def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng:
     with precision(simulator.double):
         here, shaken = jax.device_get(jax.jit(jax.vmap(probe))(points.astype(simulator.dtype), normals))
     switches, walls = (
-        tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True))
-        for k in (1, 2)
+        tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True)) for k in (1, 2)
     )
     deviation = robust_scale(pilot) or 1.0
-    form = Form(
-        "output" if "output" in problem.terms else "free",
-        float(pilot.mean()),
-        deviation,
-        deviation,
-        (),
-        walls,
-    )
-    inside = (here[2] > 0).all(axis=1)
-    if not inside.any():
-        raise FeynkacError(
-            "equation.inside: it holds on almost none of the box; narrow the ranges to the region"
-        )
-    if not anchored or not np.isfinite(here[0][inside]).all():
+    form = Form("output" if "output" in problem.terms else "free", float(pilot.mean()), deviation, deviation, (), walls)
+    if not anchored or not np.isfinite(here[0]).all():
         return replace(form, walls=() if form.kind == "output" else walls)
-    change = (pilot - here[0])[inside] / np.maximum(points[inside, 0] / problem.box.high[0], 0.2)
+    change = (pilot - here[0]) / np.maximum(points[:, 0] / problem.box.high[0], 0.2)
     residual = max(math.sqrt(np.mean(change**2)), 1e-3 * deviation)
     return replace(form, kind="anchored", residual=residual, switches=switches)
 

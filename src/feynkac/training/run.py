@@ -18,9 +18,11 @@ from threadpoolctl import threadpool_limits
 
 from feynkac.errors import FeynkacError, NumericalError, suggest
 from feynkac.files import PathLike, check_writable
-from feynkac.model.model import Model
+from feynkac.model.model import Model, load_model
 from feynkac.model.record import TrainingRecord
+from feynkac.problem.formula import located
 from feynkac.problem.problem import Problem
+from feynkac.problem.sampling import mixed_points
 from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint, write_checkpoint
 from feynkac.training.descent import Descent
 from feynkac.training.labels import Chunk, LabelSource
@@ -83,19 +85,32 @@ def train(
 
     # BLAS threads that wait by spinning would take a core from the simulation.
     with threadpool_limits(1):
-        arrays = None
-        if output is not None and resume and checkpoint_path(output).exists():
-            position, arrays = read_checkpoint(checkpoint_path(output), problem, given)
+        checkpoint, arrays = None if output is None else checkpoint_path(output), None
+        if resume and checkpoint and checkpoint.exists():
+            position, arrays = read_checkpoint(checkpoint, problem, given)
             log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
+        elif resume and output is not None and (finished := _finished(output, problem, chosen)):
+            log.info("%s has already had this much training.", output)
+            return finished
         else:
             if resume:
-                log.info("There is no checkpoint yet, so training starts from the beginning.")
+                log.info("There is no checkpoint, so training starts from the beginning.")
             position = Position(problem.to_dict(), chosen, make_plan(problem, chosen))
-            if output is not None and (earlier := checkpoint_path(output)).exists():
-                log.warning(
-                    "An unfinished run's checkpoint is kept as %s.", earlier.replace(f"{earlier}.old")
-                )
+            if checkpoint and checkpoint.exists():
+                log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(f"{checkpoint}.old"))
         return _Run(problem, position, arrays, started, output, progress).finish()
+
+
+def _finished(output: PathLike, problem: Problem, settings: Settings) -> Model | None:
+    """The model at `output`, if resuming would only do its work again."""
+    try:
+        model = load_model(output, problem)
+    except FeynkacError:
+        return None
+    done = model.training
+    reached = model.accuracy and model.accuracy.scaled_error < (settings.target or 0)
+    spent = model.accuracy and settings.progress(done.steps, done.seconds) >= 1
+    return model if (done.recipe, done.seed) == (settings.recipe, settings.seed) and (reached or spent) else None
 
 
 class _Run:
@@ -133,22 +148,23 @@ class _Run:
             model = self._descend()
             if model is None:
                 self._checkpoint()
-                model = self._model()
-                if self.stop.is_set() and self.output is not None:
-                    model.save(self.output)
-        if model.accuracy is None:
-            # A margin, since a reference is simulated in whole batches.
-            allowed = 0.75 * max(15.0, model.training.seconds / 4)
-            model.accuracy = validate(
-                model, _HURRIED_VALIDATION_SECONDS if self.stop.is_set() else allowed, self.settings.seed
-            )
-        if self.output is not None:
-            model.save(self.output)
-            if not model.training.interrupted:
-                checkpoint_path(self.output).unlink(missing_ok=True)
+                # Saved first, so that the work is kept even if its reference fails.
+                self._save(model := self._model())
+                # With a margin, since a reference is simulated in whole batches.
+                allowed = _HURRIED_VALIDATION_SECONDS if self.stop.is_set() else 0.75 * max(15.0, self.seconds / 4)
+                with located("the model is trained, but its error could not be measured"):
+                    model.accuracy = validate(model, allowed, self.settings.seed)
+            self._save(model)
         if model.training.interrupted:
             raise Interrupted(model)
+        # After a missed target, the run can be resumed with a larger budget.
+        if self.output is not None and model.measured().scaled_error < (self.settings.target or math.inf):
+            checkpoint_path(self.output).unlink(missing_ok=True)
         return model
+
+    def _save(self, model: Model) -> None:
+        if self.output is not None:
+            model.save(self.output)
 
     def _descend(self) -> Model | None:
         """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
@@ -157,6 +173,8 @@ class _Run:
         with closing(stream):
             while not self.step or not (self.share >= 1 or self.stop.is_set()):
                 before = self.seconds
+                if not self.step and self.share >= 1:
+                    log.warning("Preparing took %.0f s, which leaves no time to train; allow more.", before)
                 self._advance(next(stream), pace)
                 pace = min(self.seconds - before, 2 * pace + 0.01) / self.source.steps
                 if self.seconds > saved + _CHECKPOINT_SECONDS:
@@ -168,9 +186,7 @@ class _Run:
                 error, target = self._read(), self.settings.target
                 if target and error < target and self.seconds > next_trial and self.share < 1:
                     model = self._model()
-                    model.accuracy = validate(
-                        model, max(5.0, self.seconds / 4), self.settings.seed + self.step
-                    )
+                    model.accuracy = validate(model, max(5.0, self.seconds / 4), self.settings.seed + self.step)
                     if model.accuracy.scaled_error < target:
                         return model
                     next_trial = 1.5 * self.seconds
@@ -223,9 +239,13 @@ class _Run:
             list(self.curve),
             {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
         )
-        return Model(
-            self.problem, plan.network, plan.form, self.state.average | self.state.statistics, record
-        )
+        model = Model(self.problem, plan.network, plan.form, self.state.average | self.state.statistics, record)
+        points = mixed_points(self.problem.box, 2048, np.random.default_rng(0))
+        for row in np.flatnonzero(~np.isfinite(model.evaluate(points)))[:1]:
+            raise NumericalError(
+                f"the model is not finite at {self.problem.box.describe(points[row])}, so it was not saved"
+            )
+        return model
 
 
 @contextmanager

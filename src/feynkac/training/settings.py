@@ -45,13 +45,7 @@ class Settings:
         for name in ("time", "target", "rate", "decay"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, check_positive(name, getattr(self, name)))
-        limits = {
-            "steps": (1, 2**31 - 1),
-            "sde_steps": (1, MAX_STEPS),
-            "batch": (2, 2**20),
-            "q": (1, 64),
-            "seed": (0,),
-        }
+        limits = {"steps": (1, 2**31 - 1), "sde_steps": (1, MAX_STEPS), "batch": (2, 2**20), "q": (1, 64), "seed": (0,)}
         for name, ends in limits.items():
             if getattr(self, name) is not None or name == "seed":
                 object.__setattr__(self, name, check_whole(name, getattr(self, name), *ends))

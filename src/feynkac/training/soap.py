@@ -80,7 +80,8 @@ def refresh(state: State) -> State:
     """Turn the bases towards the covariances' eigenvectors, by one step of orthogonal iteration."""
 
     def update(moments: Moments) -> Moments:
-        bases, turns = [], []
+        bases: list[Array | None] = []
+        turns: list[Array | None] = []
         for covariance, basis in zip(moments.covariances, moments.bases, strict=True):
             if covariance is None or basis is None:
                 bases.append(None)
@@ -89,8 +90,8 @@ def refresh(state: State) -> State:
             image = covariance @ basis
             image = image / (jnp.abs(image).max(axis=(-2, -1), keepdims=True) + 1e-30) + 1e-7 * basis
             order = jnp.argsort(-(basis * image).sum(axis=-2, keepdims=True), axis=-1)
-            bases.append(jnp.linalg.qr(jnp.take_along_axis(image, order, axis=-1))[0])
-            turns.append(basis.mT @ bases[-1])
+            bases.append(turned := jnp.linalg.qr(jnp.take_along_axis(image, order, axis=-1))[0])
+            turns.append(basis.mT @ turned)
         square = _rotate(moments.square, *jax.tree.map(jnp.square, turns))
         return Moments(_rotate(moments.mean, *turns), square, moments.covariances, (bases[0], bases[1]))
 

@@ -12,8 +12,10 @@ from jax import Array
 from feynkac.model.accuracy import DerivativeErrors
 from feynkac.model.model import Model
 from feynkac.precision import precision
+from feynkac.problem.box import Box
+from feynkac.problem.region import draw_inside
 from feynkac.simulation.steps import SHARING
-from feynkac.validation.reference import FEWEST_PATHS, SimulatedReference, hidden, mean_and_variance, rms
+from feynkac.validation.reference import SimulatedReference, hidden, mean_and_variance, rms
 
 # Derivatives of a kink grow without bound as t falls, so this first share of its range is left out.
 _EARLY = 0.05
@@ -29,14 +31,15 @@ def derivative_errors(
     names = [name for name, input in box.inputs.items() if not input.fixed]
     count = 4096 // len(names) if reference is None else _TRIPLES * max(1, min(8, 40 // len(names)))
     columns = np.concatenate([rng.choice(box.locate_free(name), count) for name in names])
-    unit = rng.uniform(_BUMP, 1 - _BUMP, (len(columns), len(box.columns)))
-    unit[:, 0] = rng.uniform(_EARLY + _BUMP, 1 - _BUMP, len(columns))
+    centres = draw_inside(model.problem, _away_from_faces, len(columns), rng)
     along = np.arange(len(box.columns)) == columns[:, None]
     if reference is None:
-        points = box.from_unit(unit)
-        found = _directional(partial(model.at_point, model.weights), points, along)
-        truth, noise = _directional(model.problem.exact, points, along), np.zeros((2, len(points)))
+        found = _directional(partial(model.at_point, model.weights), centres, along)
+        truth, noise = _directional(model.problem.exact, centres, along), np.zeros((2, len(centres)))
     else:
+        with precision(True):
+            unit = np.zeros_like(centres)
+            unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
         triples = box.from_unit(unit[:, None] + _BUMP * np.array([-1, 0, 1])[:, None] * along[:, None])
         places = triples[np.arange(len(columns)), :, columns]
         found = _differences(model.evaluate(triples.reshape(-1, len(box.columns))).reshape(-1, 3), places)
@@ -56,13 +59,17 @@ def derivative_errors(
     return errors
 
 
+def _away_from_faces(box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
+    unit = rng.uniform(_BUMP, 1 - _BUMP, (count, len(box.columns)))
+    unit[:, 0] = rng.uniform(_EARLY + _BUMP, 1 - _BUMP, count)
+    return box.from_unit(unit)
+
+
 def _directional(function: Callable[[Array], Array], points: np.ndarray, along: np.ndarray) -> np.ndarray:
     """First and second derivatives `[2, points]`, each point in its own column."""
 
     def both(point: Array, direction: Array) -> Array:
-        return jnp.stack(
-            jax.jvp(lambda at: jax.jvp(function, (at,), (direction,))[1], (point,), (direction,))
-        )
+        return jnp.stack(jax.jvp(lambda at: jax.jvp(function, (at,), (direction,))[1], (point,), (direction,)))
 
     with precision(True):
         return np.asarray(jax.jit(jax.vmap(both, out_axes=1))(points, along.astype(float)))
@@ -71,9 +78,7 @@ def _directional(function: Callable[[Array], Array], points: np.ndarray, along: 
 def _differences(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """First and second differences `[2, ..., triples]` of values `[..., triples, 3]` at uneven places."""
     slopes, width = np.diff(values) / np.diff(places), places[:, 2] - places[:, 0]
-    return np.stack(
-        [(values[..., 2] - values[..., 0]) / width, 2 * (slopes[..., 1] - slopes[..., 0]) / width]
-    )
+    return np.stack([(values[..., 2] - values[..., 0]) / width, 2 * (slopes[..., 1] - slopes[..., 0]) / width])
 
 
 def _simulated(
@@ -81,10 +86,8 @@ def _simulated(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Differences by simulation and their standard errors. A triple lies in one group, so it shares its noise."""
     groups = triples.reshape(-1, 3 * _TRIPLES, triples.shape[-1])
-    points = np.pad(groups, [(0, 0), (0, SHARING - 3 * _TRIPLES), (0, 0)], "edge").reshape(
-        -1, triples.shape[-1]
-    )
-    paths = FEWEST_PATHS
+    points = np.pad(groups, [(0, 0), (0, SHARING - 3 * _TRIPLES), (0, 0)], "edge").reshape(-1, triples.shape[-1])
+    paths = reference.fewest_paths
     while True:
         started = time.perf_counter()
         means = reference.means(points, paths, [reference.finer_steps])[0]

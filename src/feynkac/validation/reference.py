@@ -11,15 +11,17 @@ from feynkac.errors import FeynkacError
 from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import simulator_for
 from feynkac.simulation.steps import choose_steps, replicated
 
 REPLICATES = 4
-FEWEST_PATHS = 256
 # The reference's steps are this many times finer than those that its scheme needs.
 _FINER = 4
+# About how many points a validation simulates, those for derivatives included.
+_FIRST_PASS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,27 @@ def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
     with precision(True):
         values = np.asarray(jax.jit(jax.vmap(problem.exact))(points))
     # A closed form often divides by zero on a face of the box, where callers pass over it.
-    if np.isfinite(values).mean() < 0.5:
+    if np.isfinite(values).mean() < 0.85:
         where = problem.box.describe(points[np.isfinite(values).argmin()])
-        raise FeynkacError(f"equation.exact is not finite on most of the box, as at {where}")
+        raise FeynkacError(f"equation.exact is not finite on much of the box, as at {where}")
     return values
 
 
 class SimulatedReference:
     """Many paths at the steps that the best scheme needs, corrected by coupled paths at finer steps."""
 
-    def __init__(self, model: Model, rng: np.random.Generator):
+    def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
         self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
         self.simulator = simulator_for(problem, None, self.labels.double)
         self.steps = self.labels.time_steps
         if self.labels.bias is None:
-            points = mixed_points(problem.box, 64, rng)
+            points = draw_inside(problem, mixed_points, 64, rng)
             self.steps = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
         self.finer_steps = 1 if self.simulator.exact else 2 * self.steps
         """For differences, which need one level of steps."""
+        first_pass = _FIRST_PASS * REPLICATES * (2 + _FINER) * self.steps * self.simulator.seconds
+        self.fewest_paths = 2 ** int(np.clip(math.log2(seconds / first_pass), 2, 8))
+        """Fewer than a whole block only where long paths would overrun the time."""
         self.seconds_a_path = 0.0
         """What the last call took, for each path of each point."""
 
@@ -68,15 +73,13 @@ class SimulatedReference:
         values, variance = mean_and_variance(self.means(points, paths, [self.steps])[0])
         squared_bias = np.zeros_like(values)
         if not self.simulator.exact:
-            coarse, fine = self.means(
-                points, max(paths // 8, FEWEST_PATHS), [self.steps, _FINER * self.steps]
-            )
+            coarse, fine = self.means(points, max(paths // 8, self.fewest_paths), [self.steps, _FINER * self.steps])
             correction, doubt = mean_and_variance(fine - coarse)
             values, variance = values + correction, variance + doubt
             squared_bias = (correction**2 - doubt) / (1 - _FINER**-self.simulator.order) ** 2
         if self.labels.bias is None:
             squared_bias = label_bias(
-                self.model, points, values, variance, max(paths // 4, FEWEST_PATHS), self.rng
+                self.model, points, values, variance, max(paths // 4, self.fewest_paths), self.rng
             )
         self.seconds_a_path = (time.perf_counter() - started) / (len(points) * paths)
         return Reference(values, np.sqrt(variance), squared_bias)
@@ -100,9 +103,7 @@ def label_bias(
     simulator = simulator_for(model.problem, labels.scheme, labels.double)
     if simulator.exact:
         return np.zeros(len(points))
-    values, doubt = mean_and_variance(
-        replicated(simulator, points, REPLICATES, paths, [labels.time_steps], rng)[0]
-    )
+    values, doubt = mean_and_variance(replicated(simulator, points, REPLICATES, paths, [labels.time_steps], rng)[0])
     return np.nan_to_num((values - truth) ** 2 - doubt - variance)
 
 

@@ -34,6 +34,18 @@ def exact_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> np.n
         return np.asarray(jax.jit(jax.vmap(function))(points))
 
 
+def error_near(model: Model, points: np.ndarray) -> float:
+    """The model's RMS error over the box or, where that is clearly larger, on these points."""
+    problem, square = model.problem, 0.0
+    if problem.has_exact:
+        misses = model.evaluate(points) - exact_at(model, points, [])
+        square = float(np.mean(np.where(np.isfinite(misses), misses, 0.0) ** 2))
+    elif problem.can_simulate:
+        estimate = simulate_points(problem, points, 4096)
+        square = float(np.mean((model.evaluate(points) - estimate.u) ** 2 - 2 * estimate.stderr**2))
+    return max(model.measured().typical_error, max(square, 0.0) ** 0.5)
+
+
 def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """Monte Carlo values and standard errors. Derivatives are central differences on common noise."""
     if not positions:
@@ -48,15 +60,10 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
         volume *= 2 * step
     # A stencil that would leave the box moves into it, where the equation is known to make sense.
     stencil += (
-        np.maximum(box.low - stencil.min(axis=1), 0)[:, None]
-        - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
+        np.maximum(box.low - stencil.min(axis=1), 0)[:, None] - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
     )
-    reference, count = SimulatedReference(model, rng), stencil.size // points.shape[1]
+    reference, count = SimulatedReference(model, 15, rng), stencil.size // points.shape[1]
     padded = np.resize(stencil, (count + -count % SHARING, points.shape[1]))
-    means = replicated(reference.simulator, padded, _REPLICATES, _PATHS, [reference.finer_steps], rng)[
-        0, :, :count
-    ]
-    values, variance = mean_and_variance(
-        means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume
-    )
+    means = replicated(reference.simulator, padded, _REPLICATES, _PATHS, [reference.finer_steps], rng)[0, :, :count]
+    values, variance = mean_and_variance(means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume)
     return values, np.sqrt(variance)

@@ -3,27 +3,23 @@
 import math
 import secrets
 import time as clock
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from feynkac.errors import NumericalError
+from feynkac.errors import FeynkacError
 from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
 from feynkac.model.model import Model
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.box import Box
+from feynkac.problem.problem import Problem
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 from feynkac.simulation.steps import robust_scale
 from feynkac.validation.derivatives import derivative_errors
-from feynkac.validation.reference import (
-    FEWEST_PATHS,
-    Reference,
-    SimulatedReference,
-    exact_values,
-    hidden,
-    label_bias,
-    rms,
-)
+from feynkac.validation.reference import Reference, SimulatedReference, exact_values, hidden, label_bias, rms
 
 # One batch of points for a simulated reference. Fewer points leave more paths for each.
 _UNIFORM, _OF_EACH_KIND = 256, 32
@@ -65,13 +61,11 @@ def measure(model: Model, seconds: float, seed: int | None) -> tuple[Accuracy, C
     seed = secrets.randbits(32) if seed is None else check_whole("seed", seed, 0)
     # Training draws from the streams 0 to 3 of its seed.
     rng, problem = np.random.default_rng([seed, 4]), model.problem
-    reference = None if problem.has_exact else SimulatedReference(model, rng)
+    reference = None if problem.has_exact else SimulatedReference(model, seconds, rng)
     if reference is None:
         whole = _against_exact(model, rng)
     else:
         whole = _against_simulation(model, reference, deadline - (1 - _SHARE_FOR_VALUES) * seconds, rng)
-    for row in np.flatnonzero(~np.isfinite(whole.model))[:1]:
-        raise NumericalError(f"the model is not finite at {problem.box.describe(whole.points[row])}")
 
     uniform = whole[whole.kinds == "uniform"]
     deviation = robust_scale(uniform.reference) or 1.0
@@ -79,9 +73,7 @@ def measure(model: Model, seconds: float, seed: int | None) -> tuple[Accuracy, C
     def errors(part: Comparison) -> Errors:
         return _errors(problem.box, part, deviation)
 
-    kinds = {
-        kind: errors(whole[whole.kinds == kind]) for kind in kinds_of(problem.box) if kind in whole.kinds
-    }
+    kinds = {kind: errors(whole[whole.kinds == kind]) for kind in kinds_of(problem.box) if kind in whole.kinds}
     accuracy = Accuracy(
         **vars(errors(uniform)),
         structured=Structured(**vars(errors(whole[whole.kinds != "uniform"])), kinds=kinds),
@@ -93,12 +85,14 @@ def measure(model: Model, seconds: float, seed: int | None) -> tuple[Accuracy, C
     return accuracy, whole
 
 
-def _draw(box: Box, batches: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    sets = {"uniform": uniform_points(box, batches * _UNIFORM, rng)}
-    sets |= {kind: structured_points(box, kind, batches * _OF_EACH_KIND, rng) for kind in kinds_of(box)}
-    return np.concatenate(list(sets.values())), np.repeat(
-        list(sets), [len(points) for points in sets.values()]
-    )
+def _draw(problem: Problem, batches: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    sets = {"uniform": draw_inside(problem, uniform_points, batches * _UNIFORM, rng)}
+    for kind in kinds_of(problem.box):
+        # A region such as a ball holds no corner and no face. Its structured points are then taken as they come.
+        sets[kind] = structured_points(problem.box, batches * _OF_EACH_KIND, rng, kind)
+        with suppress(FeynkacError):
+            sets[kind] = draw_inside(problem, partial(structured_points, kind=kind), len(sets[kind]), rng)
+    return np.concatenate(list(sets.values())), np.repeat(list(sets), [len(points) for points in sets.values()])
 
 
 def _compare(model: Model, points: np.ndarray, kinds: np.ndarray, reference: Reference) -> Comparison:
@@ -107,9 +101,7 @@ def _compare(model: Model, points: np.ndarray, kinds: np.ndarray, reference: Ref
 
 def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
     problem, labels = model.problem, model.training.labels
-    points, kinds = _draw(
-        problem.box, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng
-    )
+    points, kinds = _draw(problem, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
     values = exact_values(problem, points)
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
     if labels.bias is None and problem.can_simulate:
@@ -117,17 +109,14 @@ def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
         measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):
             squared_bias[kinds == kind] = measured[kinds[some] == kind].mean()
-    return _compare(model, points, kinds, Reference(values, np.zeros(len(points)), squared_bias))[
-        np.isfinite(values)
-    ]
+    return _compare(model, points, kinds, Reference(values, np.zeros(len(points)), squared_bias))[np.isfinite(values)]
 
 
 def _against_simulation(
     model: Model, reference: SimulatedReference, deadline: float, rng: np.random.Generator
 ) -> Comparison:
     """Raise the paths until the error shows clearly or the time is up, then spend what is left on more points."""
-    box = model.problem.box
-    (points, kinds), paths = _draw(box, 1, rng), FEWEST_PATHS
+    (points, kinds), paths = _draw(model.problem, 1, rng), reference.fewest_paths
     batches = [_compare(model, points, kinds, reference(points, paths))]
     while len(batches) < _MOST_BATCHES:
         affordable = reference.affordable(len(points), deadline - clock.perf_counter())
@@ -137,7 +126,7 @@ def _against_simulation(
             paths = affordable if affordable <= 16 * paths else 4 * paths
             batches = [_compare(model, points, kinds, reference(points, paths))]
         elif affordable >= paths and not hidden(uniform.errors, uniform.noise):
-            more = _draw(box, 1, rng)
+            more = _draw(model.problem, 1, rng)
             batches.append(_compare(model, *more, reference(more[0], paths)))
         else:
             break

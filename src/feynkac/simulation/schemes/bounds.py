@@ -67,9 +67,7 @@ def step_near_bounds(
     ends = [bounds.clip(centre + reach), bounds.clip(centre - reach)]
     mean = bounds.clip(state + h / 4 * (2 * drift + sum(dynamics.drift(end, later) for end in ends)))
     pull = jax.jvp(lambda x: dynamics.drift(x, later), (centre,), (offset,))[1]
-    variance = (
-        h / 4 * (2 * dynamics.variance(at, elapsed) + sum(dynamics.variance(end, later) for end in ends))
-    )
+    variance = h / 4 * (2 * dynamics.variance(at, elapsed) + sum(dynamics.variance(end, later) for end in ends))
     variance = jnp.maximum(variance + h * offset * pull, 0.0)
     normal = ratio(dynamics.noise(centre, later, normals), root(dynamics.variance(centre, later)))
 

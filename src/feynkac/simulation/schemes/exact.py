@@ -36,9 +36,7 @@ class Normal(Scheme):
         super().__init__(dynamics, length)
         rate = jnp.zeros(())
         if union(dynamics.structure.drift).states:
-            rate = jax.jvp(
-                lambda x: dynamics.drift(x, 0.0), (dynamics.start,), (jnp.ones_like(dynamics.start),)
-            )[1]
+            rate = jax.jvp(lambda x: dynamics.drift(x, 0.0), (dynamics.start,), (jnp.ones_like(dynamics.start),))[1]
         self.duration = length * _growth(rate * length)
         self.spread = jnp.sqrt(length * _growth(2 * rate * length))
 

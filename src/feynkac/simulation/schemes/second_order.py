@@ -58,9 +58,7 @@ class SecondOrder(Scheme):
             moved = jnp.where(needed, drawn, moved)
         return bounds.clip(moved)
 
-    def _noise(
-        self, bounds: Bounds, state: Array, elapsed: Array, drift: Array, chord: Array, bend: Array
-    ) -> Array:
+    def _noise(self, bounds: Bounds, state: Array, elapsed: Array, drift: Array, chord: Array, bend: Array) -> Array:
         dynamics, h, root_h = self.dynamics, self.length, jnp.sqrt(self.length)
         state = bounds.clip(state)
         if _additive(dynamics.structure):

@@ -1,0 +1,78 @@
+"""What the benchmarks share: running the command, references, and printing tables."""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import feynkac
+from feynkac.precision import precision
+
+PROBLEMS = Path(__file__).with_name("problems")
+WORK = Path("build/benchmarks")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    WORK.mkdir(parents=True, exist_ok=True)
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("names", nargs="*", help="run only these")
+    options.add_argument("--scale", type=float, default=1.0, help="multiply every training time by this")
+    return options
+
+
+@dataclass
+class Run:
+    output: str
+    seconds: float
+    megabytes: float
+
+
+def command(*arguments: object) -> Run:
+    """Run feynkac in a process of its own, to measure its time and peak memory."""
+    started, words = time.perf_counter(), [sys.executable, "-m", "feynkac", *map(str, arguments)]
+    with (
+        (WORK / "log").open("a") as log,
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(words[2:])} failed; see {WORK / 'log'}")
+    return Run(output, time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def train(problem: object, name: str, *options: object) -> tuple[feynkac.Model, Run]:
+    path = WORK / f"{name}.safetensors"
+    run = command("train", problem, "-o", path, *options)
+    return feynkac.load_model(path), run
+
+
+def exact(problem: feynkac.Problem, points: np.ndarray) -> np.ndarray:
+    with precision(True):
+        return np.asarray(jax.jit(jax.vmap(problem.exact))(points))
+
+
+def read_reference(path: Path, problem: feynkac.Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Points and values from a CSV file with the problem's columns and `reference`."""
+    with path.open() as file:
+        rows = list(csv.DictReader(file))
+    table = {name: [float(row[name]) for row in rows] for name in rows[0]}
+    return problem.box.gather(problem.box.merge(table, {})), np.array(table["reference"])
+
+
+def paper_error(values: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.mean(np.abs(values - truth) / (1 + np.abs(truth))))
+
+
+def show(name: str, **figures: object) -> None:
+    """One result, as a line of JSON."""
+    rounded = {key: float(f"{value:.3g}") if isinstance(value, float) else value for key, value in figures.items()}
+    print(json.dumps({"name": name, **rounded}), flush=True)
