@@ -1,6 +1,7 @@
 """The errors that feynkac raises on purpose, and help in wording them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,15 @@ class FeynkacError(ValueError):
 
 class NumericalError(FeynkacError):
     """The equation gives values that are not finite, or that do not settle as time steps shrink."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put the place in front of an error's message."""
+    try:
+        yield
+    except FeynkacError as error:
+        raise type(error)(f"{place}: {error}") from error
 
 
 def abridge(names: Iterable[str], most: int = 12) -> str:

@@ -54,7 +54,7 @@ def test_a_combination_that_the_data_cannot_see_is_named(put):
     table = {"K": strike, "u": strike * norm.cdf(d) - 9.5 * norm.cdf(d - width)}
     result = calibrate(put, table, "t, sigma, x", check=False)
     (direction,) = result.unidentifiable
-    t, sigma, x = result.parameters.values()
+    t, x, sigma = result.parameters.values()
     assert direction["t"] / direction["sigma"] == pytest.approx(-2 * t.value / sigma.value, rel=0.1)
     assert t.stderr == sigma.stderr == np.inf
     assert abs(x.value - 9.5) < 3 * x.stderr < 0.1

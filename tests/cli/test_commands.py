@@ -74,9 +74,11 @@ def test_rows_outside_the_box(run, put_file):
 
 def test_calibrate_by_group(run, put, put_file):
     rows = [
-        f"{day};{K};{put(t=0.5, x=9.5, K=K, sigma=s):.6f}" for day, s in [("$a", 0.2), ("b", 0.4)] for K in (10, 11)
+        f"{day};{K};{put(t=0.5, x=9.5, K=K, sigma=s):.6f};0.001"
+        for day, s in [("$a", 0.2), ("b", 0.4)]
+        for K in (10, 11)
     ]
-    Path("in.csv").write_text("\n".join(["Day;K;U", *rows]).replace(".", ","))
+    Path("in.csv").write_text("\n".join(["Day;K;U;sd", *rows]).replace(".", ","))
     result = run("calibrate", put_file, "in.csv", *AT[:4], "--group", "day", "--json", "--plot", "fits.png")
     groups = json.loads(result.out)["groups"]
     assert "Fitting sigma" in result.err

@@ -53,7 +53,7 @@ def test_a_point_outside_the_box(put):
     with pytest.raises(FeynkacError, match=r"point 1: sigma = 0.8 is outside the trained range \[0.1, 0.6\]"):
         put(**at)
     assert np.isnan(put(**at, outside="nan")).tolist() == [False, True]
-    assert put(**at, outside="simulate")[1] == pytest.approx(3.099, abs=2e-3)
+    assert put(**at, outside="simulate")[1] == pytest.approx(3.10675, abs=2e-4)
     assert np.isfinite(put(**AT | {"sigma": np.float32(0.6)}))
 
 

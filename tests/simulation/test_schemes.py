@@ -69,7 +69,7 @@ def taylor(problem, point):
 )
 def test_weak_order_from_the_error_of_one_step(scheme, equation, order):
     problem = family(**equation)
-    simulator, truth, times = (Simulator(problem, scheme, True), taylor(problem, [1, 0.4, 0.7]), [4e-3, 2e-3, 1e-3])
+    simulator, truth, times = (Simulator(problem, scheme, True), taylor(problem, [1, 0.4, 0.7]), [2e-4, 1e-4, 5e-5])
     errors = [abs(quadrature(simulator, [t, 0.4, 0.7], 1, 6) - truth(t)) for t in times]
     assert np.polyfit(np.log(times), np.log(errors), 1)[0] - 1 == pytest.approx(order, abs=0.1)
 

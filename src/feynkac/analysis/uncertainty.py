@@ -30,7 +30,7 @@ class Uncertainty:
     quantiles: dict[float, float]
     histogram: Histogram
     model_error: float
-    """The network's RMS error, checked on some of the drawn points. It is no part of `sd`, and does not average out of `mean`."""
+    """The network's RMS error, checked on some of the draws. It does not average out of `mean`."""
     below_model_error: bool
     """Whether u varies less than that, so that the spread may be the network's own."""
     outside: float

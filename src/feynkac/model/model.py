@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
-from feynkac.errors import FeynkacError
+from feynkac.errors import FeynkacError, located
 from feynkac.files import PathLike
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
@@ -21,7 +21,6 @@ from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Network, Weights
 from feynkac.options import check_choice
 from feynkac.precision import precision
-from feynkac.problem.formula import located
 from feynkac.problem.problem import Problem, absent
 from feynkac.simulation.monte_carlo import simulate_points
 

@@ -20,7 +20,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 60rem; marg
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; }
 img { max-width: 100%; }
 pre { background: #f5f5f5; padding: 1rem; overflow-x: auto; font-size: 14px; }
-table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; }
+table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1rem 0; }
 th, td { padding: 0.2rem 0.8rem; border-bottom: 1px solid #eee; text-align: right; }
 th:first-child, td:first-child, .words td { text-align: left; }
 """
@@ -94,7 +94,7 @@ def _distribution(comparison: Comparison) -> Figure:
     figure, uniform = new_figure(9, 3.2), comparison.kinds == "uniform"
     left, right = figure.subplots(1, 2)
     errors = comparison.errors[uniform]
-    left.hist(errors, 50, np.quantile(errors, [0.005, 0.995]), color=MODEL)
+    left.hist(errors, 50, range=np.quantile(errors, [0.005, 0.995]), color=MODEL)
     left.set(xlabel="model − reference, on uniform points", ylabel="points")
     left.ticklabel_format(axis="x", scilimits=(-2, 3))
     sets = [

@@ -1,14 +1,13 @@
 """Coefficients, written as formulas or as Python functions, and their evaluation on named values."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from feynkac.errors import FeynkacError, suggest
+from feynkac.errors import FeynkacError, located, suggest
 from feynkac.problem import operations
 from feynkac.problem.operations import Value
 from feynkac.problem.syntax import Expression, parse
@@ -16,15 +15,6 @@ from feynkac.problem.syntax import Expression, parse
 Scope = Mapping[str, Value]
 Apply = Callable[..., Value]
 """`apply(expression, *values of its arguments)`: the meaning given to one operation."""
-
-
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Put the place in front of an error's message."""
-    try:
-        yield
-    except FeynkacError as error:
-        raise type(error)(f"{place}: {error}") from error
 
 
 def plainly(expression: Expression, *arguments: Value) -> Value:

@@ -4,9 +4,8 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from feynkac.errors import FeynkacError, suggest
+from feynkac.errors import FeynkacError, located, suggest
 from feynkac.files import PathLike
-from feynkac.problem.formula import located
 from feynkac.problem.problem import Problem
 
 MAX_BYTES = 1_000_000

@@ -25,6 +25,8 @@ WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity"
 # Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
 _VECTOR = 4096
 _MOST_NORMALS = 2**22
+# With fewer, the errors from a wall's curvature and from the time of the hit can cancel on all coarse grids alike.
+_STEPS_BESIDE_WALLS = 8
 
 
 class Simulator:
@@ -152,7 +154,8 @@ class Simulator:
 
     def _time_scales(self, point: Array) -> Array:
         dynamics = self.dynamics(point)
-        return jnp.fmax(stiffness(dynamics) if self.scheme.order else 1.0, variation_in_time(dynamics))
+        least = jnp.fmax(stiffness(dynamics) if self.scheme.order else 1.0, variation_in_time(dynamics))
+        return jnp.fmax(least, _STEPS_BESIDE_WALLS if "inside" in self.problem.terms else 1)
 
 
 @lru_cache(maxsize=16)

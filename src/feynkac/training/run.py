@@ -16,11 +16,10 @@ import numpy as np
 import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's QR, so that its threads can be limited)
 from threadpoolctl import threadpool_limits
 
-from feynkac.errors import FeynkacError, NumericalError, suggest
+from feynkac.errors import FeynkacError, NumericalError, located, suggest
 from feynkac.files import PathLike, check_writable
 from feynkac.model.model import Model, load_model
 from feynkac.model.record import TrainingRecord
-from feynkac.problem.formula import located
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import mixed_points
 from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint, write_checkpoint
