@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-import tomli_w
+import tomlkit
 from harness import PROBLEMS, WORK, exact, parser, read_reference, show, train
 
 import feynkac
@@ -20,14 +20,16 @@ CASES = [
 ]
 
 
-def solve(name, seconds):
+def solve(name, seconds, parts):
     problem = feynkac.load_problem(path if (path := PROBLEMS / f"{name}.toml").exists() else name)
     blind = problem.to_dict()
     del blind["equation"]["exact"]
-    (path := WORK / f"{name}.toml").write_text(tomli_w.dumps(blind))
+    (path := WORK / f"{name}.toml").write_text(tomlkit.dumps(blind))
     points = uniform_points(problem.box, 10_000, np.random.default_rng(1))
     truth = exact(problem, points)
-    for label, budget in [("ten steps", ["--steps", 10]), ("trained", ["--time", seconds])]:
+    for label, budget in [("ten-steps", ["--steps", 10]), ("trained", ["--time", seconds])]:
+        if label not in parts:
+            continue
         model, run = train(path, name, *budget)
         errors = model.evaluate(points) - truth
         show(
@@ -39,6 +41,8 @@ def solve(name, seconds):
             seconds=model.training.seconds,
             with_validation=run.seconds,
         )
+    if "simulate" not in parts:
+        return
     estimate = feynkac.simulate(problem, dict(zip(problem.columns, points[:300].T, strict=True)), paths=4096)
     show(f"{name}, simulate", coverage=np.mean(np.abs(estimate.u - truth[:300]) <= 1.96 * estimate.stderr))
 
@@ -62,6 +66,7 @@ def euler_basket(seconds):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--two-assets", type=Path, help="CSV of the two-asset call with a reference column")
+    options.add_argument("--parts", default="ten-steps,trained,simulate", help="what to run for each exact case")
     arguments = options.parse_args()
     for name in arguments.names or [*CASES, "two-asset-call", "euler-basket"]:
         if name == "two-asset-call":
@@ -69,4 +74,4 @@ if __name__ == "__main__":
         elif name == "euler-basket":
             euler_basket(40 * arguments.scale)
         else:
-            solve(name, 120 * arguments.scale)
+            solve(name, 120 * arguments.scale, arguments.parts.split(","))

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from feynkac.cores import reserve_threads
+
 if TYPE_CHECKING:
     from feynkac.analysis.calibration import Calibration, calibrate
     from feynkac.analysis.sobol import Sensitivity, sensitivity
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from feynkac.simulation.monte_carlo import Estimate, simulate
     from feynkac.training.run import Interrupted, train
     from feynkac.validation.validate import validate
+
+reserve_threads()
 
 # Modules load on first use, so that `feynkac --help` does not wait for JAX.
 _MODULES = {

@@ -40,7 +40,10 @@ def test_train_saves_and_a_missed_target_exits_with_1(run):
 
 
 def test_show_and_validate(run, put, put_file):
-    assert str(put.accuracy) in run("show", put_file).out
+    shown = run("show", put_file).out
+    assert str(put.accuracy) in shown
+    Path("again.toml").write_text(shown.partition("Network:")[0])
+    assert feynkac.load_problem("again.toml").to_dict() == put.problem.to_dict()
     record = json.loads(run("validate", put_file, "--json").out)
     for figures in (record, record["structured"]):
         assert {*FIGURES.split(), "upper_bound", "worst_points"} <= figures.keys()

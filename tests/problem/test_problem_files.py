@@ -3,7 +3,7 @@ import tomllib
 
 import numpy as np
 import pytest
-import tomli_w
+import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -122,7 +122,7 @@ def test_any_entry_gives_a_sound_problem_or_a_clear_error(tmp_path, place, value
     data = tomllib.loads(GOOD)
     data[place[0]][place[1]] = value
     try:
-        outcome = load(tmp_path, tomli_w.dumps(data))
+        outcome = load(tmp_path, tomlkit.dumps(data))
     except FeynkacError as error:
         outcome = str(error)
     if isinstance(outcome, str):

@@ -1,6 +1,6 @@
 """What a model holds, as text for people."""
 
-import tomli_w
+import tomlkit
 
 from feynkac.model.model import Model
 
@@ -9,7 +9,12 @@ def problem_text(model: Model) -> str:
     """The model's problem as a problem file."""
     functions = model.problem.functions
     note = f"# Python functions, which are not stored: {', '.join(functions)}\n" if functions else ""
-    return note + tomli_w.dumps(model.problem.to_dict())
+    data = model.problem.to_dict()
+    for section in data.keys() & {"time", "state", "parameters"}:
+        for name, entry in data[section].items():
+            (table := tomlkit.inline_table()).update(entry)
+            data[section][name] = entry["range"] if list(entry) == ["range"] else table
+    return note + tomlkit.dumps(data)
 
 
 def facts(model: Model) -> dict[str, str]:

@@ -45,8 +45,8 @@ def _calibration(result: Calibration) -> Figure:
     right.plot(result.fitted, result.residuals, "o", ms=3, color=MODEL)
     right.set(xlabel="fitted u", ylabel="observed − fitted")
     right.legend()
-    for index, (name, draws) in enumerate(samples):
-        axes = figure.add_subplot(rows[1].subgridspec(1, len(samples))[index])
+    below = rows[1].subgridspec(1, len(samples)).subplots(squeeze=False).flat if samples else []
+    for axes, (name, draws) in zip(below, samples, strict=True):
         axes.hist(draws.ravel(), 40, color=MODEL)
         axes.axvline(result.parameters[name].value, color=REFERENCE)
         axes.set(xlabel=f"posterior of {name}", yticks=[])

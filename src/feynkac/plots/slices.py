@@ -119,10 +119,10 @@ def draw_slice(
         axes.plot(line, truth, "--", color=REFERENCE, label="exact")
         below.plot(line, values - truth, color=MODEL)
     else:
-        some = slice(None, None, 20)
-        truth, noise = simulated_at(model, points[some], positions)
-        axes.errorbar(line[some], truth, 2 * noise, fmt="o", ms=3.5, color=REFERENCE, label="Monte Carlo, 95%")
-        below.errorbar(line[some], values[some] - truth, 2 * noise, fmt="o", ms=3, color=MODEL, ecolor=REFERENCE)
+        points, truth, noise = simulated_at(model, points[::20], positions)
+        line, values = points[:, box.locate_free(name)[0]], _values(model, points, positions)
+        axes.errorbar(line, truth, 2 * noise, fmt="o", ms=3.5, color=REFERENCE, label="Monte Carlo, 95%")
+        below.errorbar(line, values - truth, 2 * noise, fmt="o", ms=3, color=MODEL, ecolor=REFERENCE)
     below.axhline(0, color=SHADE, linewidth=0.8)
     below.set_ylabel("difference")
     axes.legend()
@@ -137,7 +137,10 @@ def _surface(
     panels = [("model", mesh, _values(model, points, positions))]
     if compare:
         points, mesh = _grid(box, base, names, 81 if compare == "exact" else 11)
-        truth = exact_at(model, points, positions) if compare == "exact" else simulated_at(model, points, positions)[0]
+        if compare == "exact":
+            truth = exact_at(model, points, positions)
+        else:
+            points, truth, _ = simulated_at(model, points, positions)
         title = "exact" if compare == "exact" else "Monte Carlo"
         panels += [(title, mesh, truth), (f"model − {title}", mesh, _values(model, points, positions) - truth)]
     figure = new_figure(4.4 * len(panels) + 1.2, 4.2)

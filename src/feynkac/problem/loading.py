@@ -1,5 +1,6 @@
 """Reading problem files, the built-in ones among them."""
 
+import io
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +34,7 @@ def problem_text(source: PathLike) -> str:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise FeynkacError(f"{source}: a problem file may have at most {MAX_BYTES:,} bytes")
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except OSError as error:
         raise FeynkacError(f"cannot read {source}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -1,6 +1,5 @@
 """Means of the functional over many paths, for many points at once."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.cores import WORKERS
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.simulation import noise
@@ -17,10 +17,8 @@ from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.functional import path_value
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.schemes import Scheme, choose_scheme
-from feynkac.simulation.structure import analyse
+from feynkac.simulation.structure import analyse, separate
 from feynkac.simulation.time_scales import stiffness, variation_in_time
-
-WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 # Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
 _VECTOR = 4096
@@ -44,7 +42,10 @@ class Simulator:
         steady &= "inside" not in terms and not ("killing" in terms and "source" in terms)
         self.exact = self.scheme.order is None and steady
         """Whether one step has no bias at all."""
-        self.order = 1 if "inside" in terms or len(structure.rooted) else self.scheme.order or 2
+        entangled = problem.dimension > 1 and (
+            "correlation" in terms or not (structure.diagonal and separate(structure.diffusion))
+        )
+        self.order = 1 if "inside" in terms or (structure.rooted and entangled) else self.scheme.order or 2
         """The weak order that can be relied on."""
         work = self.scheme.work(problem, structure) + 4 * self.noises + 50 * ("inside" in terms)
         self.seconds = 1e-9 * (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)

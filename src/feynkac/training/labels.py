@@ -1,19 +1,19 @@
 """Training data: fresh points with simulated values, in chunks that depend only on the seed and their number."""
 
-from collections import deque
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from feynkac.cores import WORKERS
 from feynkac.model.record import Labels
 from feynkac.problem.problem import Problem
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import explain_failure
-from feynkac.simulation.simulator import WORKERS, simulator_for
+from feynkac.simulation.simulator import simulator_for
 
 # Points that share one draw of noise. Sharing saves drawing it, and costs little while a batch has several draws.
 _SHARING = 32
@@ -74,12 +74,20 @@ class LabelSource:
         return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
 
     def stream(self, seed: int, first: int) -> Generator[Chunk, None, None]:
-        """The chunks from number `first` on, made ahead on other threads while the network trains."""
-        pool, numbers = ThreadPoolExecutor(WORKERS), count(first)
+        """The chunks from number `first` on, made ahead on other threads while the network trains.
+
+        This thread makes a chunk itself whenever it would have to wait, so every core has one job at a time.
+        """
+        pool = ThreadPoolExecutor(max(WORKERS - 1, 1))
+        ahead: dict[int, Future[Chunk]] = {}
         try:
-            ahead = deque(pool.submit(self.chunk, seed, next(numbers)) for _ in range(WORKERS + 1))
-            for number in numbers:
-                yield ahead.popleft().result()
-                ahead.append(pool.submit(self.chunk, seed, number))
+            for number in count(first):
+                for later in range(number + len(ahead), number + 2 * WORKERS + 1):
+                    ahead[later] = pool.submit(self.chunk, seed, later)
+                for later, future in ahead.items():
+                    if not ahead[number].done() and future.cancel():
+                        ahead[later] = Future()
+                        ahead[later].set_result(self.chunk(seed, later))
+                yield ahead.pop(number).result()
         finally:
             pool.shutdown(cancel_futures=True)

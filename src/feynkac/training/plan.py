@@ -24,6 +24,7 @@ from feynkac.training.labels import LabelSource, network_seconds
 from feynkac.training.settings import Settings
 
 MAX_WEIGHTS = 100_000_000
+_FEWEST_PATHS = 32
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
 
@@ -79,18 +80,25 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
 
     inputs = len(problem.box.free)
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    width = chosen.width or (32 if settings.seconds < 100 or inputs <= 4 else 48 if settings.seconds < 1000 else 64)
+    width = chosen.width or (32 if settings.seconds < 100 or inputs <= 5 else 48 if settings.seconds < 1000 else 64)
     network = Network(Form("free").inputs(problem), width, 3 if inputs <= 64 else 2, layout=settings.network)
-    # Labels get a little more of the time than the network does.
-    paths = chosen.paths or np.clip(1.5 * network_seconds(network.size) / (steps * simulator.seconds), 16, 256)
-    paths = 2 ** round(math.log2(paths))
+    # Labels get a little more of the time than the network does. Where the fewest paths already take longer,
+    # smaller batches give the optimiser more steps for the same labels.
+    balanced = 1.5 * network_seconds(network.size) / (steps * simulator.seconds)
+    paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
-    batch = settings.batch or chosen.batch or 256
+    batch = settings.batch or chosen.batch or 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256)))
 
     source = LabelSource(problem, labels, batch)
     points = draw_inside(problem, uniform_points, source.size, rng)
     form = _fit_form(simulator, points, source.simulate(points, rng).values, rng)
-    return Plan(labels, replace(network, outputs=form.outputs), form, batch, settings.rate or chosen.rate or 3e-3)
+    return Plan(
+        labels,
+        replace(network, outputs=form.outputs),
+        form,
+        batch,
+        settings.rate or chosen.rate or 3e-3 * min(batch / 256, 1) ** 0.3,
+    )
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
@@ -103,7 +111,9 @@ def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
 
     def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
         paths = settings.seconds / (steps * simulator.seconds)
-        allowed = np.hypot(floor, noise * np.sqrt(unknowns / paths) / 3)
+        # Where even the fewest paths are dearer than the network, it gets fewer steps and ends further off.
+        starved = np.maximum(_FEWEST_PATHS * steps * simulator.seconds / network_seconds(25_000), 1)
+        allowed = np.hypot(floor * np.sqrt(starved), noise * np.sqrt(unknowns / paths) / 3)
         return np.minimum(allowed, min(0.01, (settings.target or math.inf) / 4))
 
     return tolerance

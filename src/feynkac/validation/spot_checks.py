@@ -46,11 +46,14 @@ def error_near(model: Model, points: np.ndarray) -> float:
     return max(model.measured().typical_error, max(square, 0.0) ** 0.5)
 
 
-def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Monte Carlo values and standard errors. Derivatives are central differences on common noise."""
+def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> tuple[np.ndarray, ...]:
+    """The points, Monte Carlo values there and their standard errors.
+
+    Derivatives are central differences on common noise, so a point on a face of the box moves a little inwards.
+    """
     if not positions:
         estimate = simulate_points(model.problem, points)
-        return estimate.u, estimate.stderr
+        return points, estimate.u, estimate.stderr
     box, rng = model.problem.box, np.random.default_rng(0)
     signs = np.array(list(itertools.product([1, -1], repeat=len(positions))))
     stencil, volume = np.repeat(points[:, None], len(signs), axis=1), np.ones(len(points))
@@ -58,7 +61,6 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
         step = _BUMP * box.stretch(points[:, position], np.array(position))
         stencil[..., position] += step[:, None] * sign
         volume *= 2 * step
-    # A stencil that would leave the box moves into it, where the equation is known to make sense.
     stencil += (
         np.maximum(box.low - stencil.min(axis=1), 0)[:, None] - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
     )
@@ -66,4 +68,4 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
     padded = np.resize(stencil, (count + -count % SHARING, points.shape[1]))
     means = replicated(reference.simulator, padded, _REPLICATES, _PATHS, [reference.finer_steps], rng)[0, :, :count]
     values, variance = mean_and_variance(means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume)
-    return values, np.sqrt(variance)
+    return stencil.mean(axis=1), values, np.sqrt(variance)

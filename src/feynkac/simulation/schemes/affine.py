@@ -37,7 +37,7 @@ class Affine(Scheme):
 
     @staticmethod
     def work(problem: Problem, structure: Structure) -> int:
-        return 4 * problem.dimension * (problem.dimension + 1) * (problem.noises + _TERMS)
+        return 8 * problem.dimension * (problem.dimension + 1) * (problem.noises + _TERMS)
 
     def __init__(self, dynamics: Dynamics, length: Array):
         super().__init__(dynamics, length)
