@@ -88,17 +88,12 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
     paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
     batch = settings.batch or chosen.batch or 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256)))
+    rate = settings.rate or chosen.rate or 3e-3 * min(batch / 256, 1) ** 0.3
 
     source = LabelSource(problem, labels, batch)
     points = draw_inside(problem, uniform_points, source.size, rng)
     form = _fit_form(simulator, points, source.simulate(points, rng).values, rng)
-    return Plan(
-        labels,
-        replace(network, outputs=form.outputs),
-        form,
-        batch,
-        settings.rate or chosen.rate or 3e-3 * min(batch / 256, 1) ** 0.3,
-    )
+    return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
