@@ -59,7 +59,7 @@ def measure(name, scale, basket_file):
         options = ["--q", q, "--rate", rate, "--decay", decay, "--batch", batch, "--time", time]
         return train(name, f"{name}-paper", "--recipe", "paper", *options)
 
-    trials = {batch: error(paper(batch, max(seconds / 12, 15))[0]) for batch in batches}
+    trials = {batch: error(paper(batch, max(seconds / 15, 15))[0]) for batch in batches}
     batch = min(trials, key=trials.get)
     baseline, run = paper(batch, seconds)
     show(

@@ -88,6 +88,7 @@ def test_the_users_precision_setting_is_left_alone(put):
         "where(x[0] > 0 and x[1] <= K, 2, x[1])",
         "sum(x > 0) + (x[0] < 0 or x[1] < 0)",
         "sqrt(max(x[0], 0))",
+        "where(prod(x > K), 1, 0)",
     ],
 )
 def test_rounding_is_smooth_and_tends_to_the_initial_function(initial):

@@ -157,7 +157,9 @@ def test_the_chosen_steps_meet_the_tolerance_without_waste():
 
 
 def test_noise_is_standard_for_any_number_of_intervals():
-    increments, weights = noise.quasi_random(np.arange(64), np.zeros(64, int), 5, 2, 1024, 1024, np.float64)
+    rng = np.random.default_rng(0)
+    shifts = noise.draw_shifts(64, 10, rng)
+    increments, weights = noise.quasi_random(shifts, np.zeros(64, int), (5, 2, 1024), 1024, rng, np.float64)
     flat = increments.reshape(64, 10, -1)
     covariances = np.einsum("sip,sjp,sp->sij", flat, flat, weights) / 1024
     assert np.all(np.abs(covariances.mean(axis=0) - np.eye(10)) < 6 * covariances.std(axis=0) / 8)

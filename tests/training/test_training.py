@@ -4,6 +4,8 @@ from scipy.stats import norm
 
 import feynkac
 from feynkac import FeynkacError, NumericalError, Problem, load_problem, train
+from feynkac.training.plan import make_plan
+from feynkac.training.settings import Settings
 
 
 def call(unit):
@@ -56,6 +58,14 @@ def test_an_output_formula_and_a_wrong_exact_solution():
     model = train(problem, steps=800)
     assert model(t=1, x=0.5) == pytest.approx(np.e, rel=2e-3)
     assert model.accuracy.rms_error > 1
+
+
+@pytest.mark.parametrize(
+    ("initial", "kind"), [("sum(x > 0) >= 2", "free"), ("(x[0] > 0) == 1", "free"), ("sum(x > 0) > 1.5", "anchored")]
+)
+def test_a_formula_that_rounding_would_break_is_not_built_in(initial, kind):
+    problem = Problem(time=[0, 1], state={"x": {"range": [-1, 1], "shape": [2]}}, diffusion=1, initial=initial)
+    assert make_plan(problem, Settings()).form.kind == kind
 
 
 def test_the_papers_recipe():

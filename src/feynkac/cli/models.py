@@ -113,7 +113,7 @@ def train(
             )
         print(f"{state} To continue, run the same command with --resume.", file=sys.stderr)
         raise Exit(130) from stop
-    accuracy, target = model.measured(), model.training.target
+    accuracy, target = model.measured(), target or model.training.target
     answer(None, as_json, str(accuracy), _record(accuracy))
     print(f"Saved {output}.", file=sys.stderr)
     if target and not accuracy.scaled_error < target:

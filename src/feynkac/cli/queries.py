@@ -11,12 +11,12 @@ from feynkac.cli.shared import (
     At,
     Json,
     ModelFile,
-    Output,
     Scheme,
     SdeSteps,
     Seed,
     Set,
     Source,
+    TableOutput,
     open_model,
     open_problem,
     protect,
@@ -46,7 +46,7 @@ def evaluate(
     ] = None,
     outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
     prefix: Prefix = "",
-    output: Output = None,
+    output: TableOutput = None,
     as_json: Json = False,
 ) -> None:
     """Append a model's values and derivatives to a table."""
@@ -90,7 +90,7 @@ def simulate(
     scheme: Scheme = None,
     sde_steps: SdeSteps = None,
     prefix: Prefix = "",
-    output: Output = None,
+    output: TableOutput = None,
     as_json: Json = False,
 ) -> None:
     """Append Monte Carlo values to a table, with no network and no box."""

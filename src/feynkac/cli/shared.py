@@ -22,6 +22,12 @@ def _writable(path: Path | None) -> Path | None:
     return path
 
 
+def _not_a_table(path: Path | None) -> Path | None:
+    if path is not None and path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise FeynkacError(f"cannot write {path}: this result is text or JSON, not a table; name it .txt or .json")
+    return _writable(path)
+
+
 def _picture(path: Path | None) -> Path | None:
     if path is not None:
         from feynkac.plots.figures import check_picture
@@ -33,7 +39,10 @@ def _picture(path: Path | None) -> Path | None:
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
 Source = Annotated[str, Argument(metavar="PROBLEM_OR_MODEL", help="A problem file, a built-in name or a model file.")]
 Output = Annotated[
-    Path | None, Option("--output", "-o", callback=_writable, help="Write here instead of to standard output.")
+    Path | None, Option("--output", "-o", callback=_not_a_table, help="Write here instead of to standard output.")
+]
+TableOutput = Annotated[
+    Path | None, Option("--output", "-o", callback=_writable, help="Write to this .csv, .tsv, .xlsx or .json file.")
 ]
 Picture = Annotated[Path | None, Option("--plot", callback=_picture, help="Also draw it, to .png, .svg or .pdf.")]
 Json = Annotated[bool, Option("--json", help="Give one JSON object.")]
@@ -121,8 +130,6 @@ def protect(output: Path | None, *sources: str | None) -> None:
 def answer(output: Path | None, as_json: bool, text: str, data: dict[str, Any]) -> None:
     from feynkac.tables.writing import destination, to_json
 
-    if output is not None and output.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-        raise FeynkacError(f"cannot write {output}: this result is text or JSON, not a table; name it .txt or .json")
     as_json = as_json or (output is not None and output.suffix.lower() == ".json")
     with destination(output) as path:
         path.write_text((to_json(data) if as_json else text.rstrip("\n")) + "\n", "utf-8", "surrogateescape")

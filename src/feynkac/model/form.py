@@ -5,7 +5,7 @@ With s = t / (the largest t) and the network's outputs N:
 - *anchored*: u = φ + a(s) (residual · N₀ + (φ − mean) · N₁), where φ is the initial function, rounded over
   learnt widths that grow like √s, and a(s) rises from 0 at a learnt rate. Each wall draws u to its boundary
   value over such a width too.
-- *free*: u = mean + deviation · N₀, with the same walls, for an initial function that is no formula.
+- *free*: u = mean + deviation · N₀, with the same walls, for an initial function that cannot be rounded.
 - *output*: the problem's own formula of N₀.
 - *paper*: u = N₀.
 """
@@ -66,10 +66,10 @@ class Form:
 
     def combine(self, problem: Problem, point: Array, outputs: Array) -> Array:
         """u at one point, from the network's outputs there."""
-        if self.kind == "paper":
-            return outputs[0]
         scope, share = problem.scope(point, problem.start(point), 0.0), _share(problem, point)
-        if self.kind == "output":
+        if self.kind == "paper":
+            value = outputs[0]
+        elif self.kind == "output":
             time = share * problem.box.high[0]
             value = problem.scalar("output", {**scope, "t": time, "horizon": time, "network": outputs[0]})
         elif self.kind == "free":
@@ -114,7 +114,7 @@ class Form:
         """u at one point. The network runs in its weights' precision, and all else in the point's."""
         features = self.features(problem, point).astype(weights["first"].dtype)
         value = self.combine(problem, point, network(weights, features).astype(point.dtype))
-        if "initial" in problem.functions:
+        if not knows_initial(problem):
             return value
         scope = anchor_scope(problem, point)
         initial = problem.scalar("initial", scope)
@@ -125,10 +125,16 @@ class Form:
         return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
 
 
+def knows_initial(problem: Problem) -> bool:
+    """Whether a model file holds all that it takes to compute u at t = 0."""
+    needed = {"initial", "drift"} if problem.starts and problem.reads_horizon else {"initial"}
+    return not needed.intersection(problem.functions)
+
+
 def anchor_scope(problem: Problem, point: Array) -> Scope:
     """Where the initial function is read. A running average needs its first instant to have a value."""
     state = problem.start(point)
-    if problem.starts and problem.reads_horizon and "drift" not in problem.functions:
+    if problem.starts and problem.reads_horizon:
         started = jnp.concatenate(
             [jnp.full(math.prod(shape), name in problem.starts) for name, shape in problem.states.items()]
         )

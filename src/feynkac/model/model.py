@@ -176,7 +176,7 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
         if problem is None:
             equation = stored.problem.get("equation", {}) | dict.fromkeys(stored.functions, absent)
             problem = Problem.from_dict(stored.problem | {"equation": equation})
-        elif not problem.solves_as(stored.problem):
+        elif not problem.solves_as(stored.problem, stored.functions):
             raise FeynkacError("the model was trained on another problem than the one given")
         network, form = stored.network, stored.form
         shapes = {name: array.shape for name, array in weights.items()}

@@ -21,38 +21,63 @@ from feynkac.problem.syntax import Expression
 Blur = Callable[[Array], tuple[Array, Array]]
 """A switch → its shift and its width. Called once for each switch, always in the same order."""
 
+_INEQUALITIES = ("<", "<=", ">", ">=")
+
+
+class CannotRound(Exception):
+    """The formula tests a rounded number for equality, which rounding would break."""
+
 
 def rounded_initial(problem: Problem, scope: Scope, blur: Blur) -> Array:
     moving = set(problem.states)
     for name, definition in problem.definitions.items():
         if definition.reads & moving:
             moving.add(name)
-    # Results that stand for the chance of a comparison, by identity. The entries keep them alive.
-    chances: dict[int, Value] = {}
+    # By identity, the results that rounding has touched, and those that are the chance of a comparison.
+    touched: dict[int, Value] = {}
+    chances: set[int] = set()
+
+    def note(switch: Array) -> tuple[Array, Array]:
+        touched[id(switch)] = switch
+        return blur(switch)
+
+    def sharp(value: Value) -> Value:
+        if id(value) in touched:
+            raise CannotRound
+        return value
 
     def chance(value: Value) -> Value:
-        return value if id(value) in chances else plainly(Expression("!="), value, np.float64(0))
+        return value if id(value) in chances else plainly(Expression("!="), sharp(value), np.float64(0))
 
-    def apply(expression: Expression, *arguments: Value) -> Value:
+    def rounded(expression: Expression, arguments: tuple[Value, ...]) -> Value:
         operation, first, last = expression.operation, arguments[0], arguments[-1]
-        if not expression.names & moving or all(map(is_constant, arguments)):
-            return plainly(expression, *arguments)
-        if operation in ("<", "<=", ">", ">="):
+        if operation in _INEQUALITIES:
             switch = first - last if ">" in operation else last - first
-            shift, width = blur(switch)
-            result = normal_cdf((switch + shift) / width)
-        elif operation == "and":
-            result = reduce(jnp.multiply, map(chance, arguments))
-        elif operation == "or":
-            result = 1 - reduce(jnp.multiply, [1 - chance(argument) for argument in arguments])
-        elif operation == "where" and id(first) in chances:
+            shift, width = note(switch)
+            return normal_cdf((switch + shift) / width)
+        if operation in ("==", "!="):
+            return plainly(expression, *map(sharp, arguments))
+        if operation == "and":
+            return reduce(jnp.multiply, map(chance, arguments))
+        if operation == "or":
+            return 1 - reduce(jnp.multiply, [1 - chance(argument) for argument in arguments])
+        if operation == "where":
             # A branch need not be finite where it is not taken.
             taken, other = arguments[1:]
-            taken, other = (jnp.where(jnp.isfinite(taken), taken, other), jnp.where(jnp.isfinite(other), other, taken))
-            return other + first * (taken - other)
-        else:
-            return _round(expression, arguments, blur)
-        chances[id(result)] = result
+            taken, other = jnp.where(jnp.isfinite(taken), taken, other), jnp.where(jnp.isfinite(other), other, taken)
+            return other + chance(first) * (taken - other)
+        return _round(expression, arguments, note)
+
+    def apply(expression: Expression, *arguments: Value) -> Value:
+        if not expression.names & moving or all(map(is_constant, arguments)):
+            return plainly(expression, *arguments)
+        before = len(touched)
+        result = rounded(expression, arguments)
+        if len(touched) > before or any(id(argument) in touched for argument in arguments):
+            touched[id(result)] = result
+            of_chances = expression.operation in ("*", "prod") and all(id(each) in chances for each in arguments)
+            if of_chances or expression.operation in (*_INEQUALITIES, "and", "or"):
+                chances.add(id(result))
         return result
 
     return problem.scalar("initial", scope, apply)

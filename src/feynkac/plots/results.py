@@ -1,6 +1,7 @@
 """Pictures of a calibration, an uncertainty and a sensitivity."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -45,7 +46,7 @@ def _calibration(result: Calibration) -> Figure:
     right.plot(result.fitted, result.residuals, "o", ms=3, color=MODEL)
     right.set(xlabel="fitted u", ylabel="observed − fitted")
     right.legend()
-    below = rows[1].subgridspec(1, len(samples)).subplots(squeeze=False).flat if samples else []
+    below: Any = rows[1].subgridspec(1, len(samples)).subplots(squeeze=False).flat if samples else []
     for axes, (name, draws) in zip(below, samples, strict=True):
         axes.hist(draws.ravel(), 40, color=MODEL)
         axes.axvline(result.parameters[name].value, color=REFERENCE)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -107,14 +107,14 @@ class Problem:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
         return self.document.model_dump(exclude_defaults=True, exclude={"equation": set(self.functions)})
 
-    def solves_as(self, other: Mapping[str, Any]) -> bool:
-        """Whether a result of `to_dict` has this problem's equation, and its inputs in the same order."""
+    def solves_as(self, other: Mapping[str, Any], functions: Iterable[str]) -> bool:
+        """Whether another problem's `to_dict` and `functions` have this equation, and inputs in the same order."""
 
         def essence(data: Mapping[str, Any]) -> list[Any]:
             orders = [list(data.get(section, ())) for section in ("state", "parameters")]
             return [*orders, {**data, "description": "", "equation": {**data["equation"], "exact": ""}}]
 
-        return essence(other) == essence(self.to_dict())
+        return essence(other) == essence(self.to_dict()) and {*functions, "exact"} == {*self.functions, "exact"}
 
     @property
     def constants(self) -> Scope:

@@ -54,6 +54,8 @@ def simulate(
     Give `paths` for each point (16,384 by default) or `tolerance`, an absolute 95% bound on sampling noise
     and time-step bias together. Inputs come by name or as a table, as for a model.
     """
+    if not isinstance(problem, Problem):
+        raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")
     points = problem.box.gather(problem.box.merge(table, inputs))
     flat = points.reshape(-1, points.shape[-1])
     found = simulate_points(

@@ -1,6 +1,7 @@
 """Brownian increments from shifted Sobol points, mirrored and built up as a bridge."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -20,33 +21,39 @@ def _sobol(dimensions: int, count: int) -> np.ndarray:
     return np.ascontiguousarray((points * 2**_BITS).astype(np.int32).T)
 
 
-def quasi_random(
-    seeds: np.ndarray, blocks: np.ndarray, intervals: int, noises: int, paths: int, total: int, dtype: type
-) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised increments `[sets, intervals, noises, paths]`, and the paths' weights `[sets, paths]`.
+class Shifts(NamedTuple):
+    """What makes sets of the same Sobol points independent of each other."""
 
-    Set i is block `blocks[i]` of the `total` paths that `seeds[i]` stands for. The weighted mean over any
-    one block is unbiased, and different seeds are independent.
-    """
-    dimensions, half = intervals * noises, paths // 2
-    leading = min(dimensions, _SOBOL_DIMENSIONS)
-    generators = [np.random.default_rng(seed) for seed in seeds]
-    shifts = np.stack([rng.integers(2**_BITS, size=(leading, 1), dtype=np.int32) for rng in generators])
-    points = _sobol(leading, total // 2).reshape(leading, -1, half)[:, blocks].transpose(1, 0, 2)
-    normals: np.ndarray = np.empty((len(seeds), dimensions, half), dtype)
-    normals[:, :leading] = ndtri(((points ^ shifts) + 0.5) / 2**_BITS)
-    if dimensions > leading:
-        for rest, seed, block in zip(normals[:, leading:], seeds, blocks, strict=True):
-            np.random.default_rng([seed, 1 + block]).standard_normal(dtype=dtype, out=rest)
+    bits: np.ndarray
+    widths: np.ndarray
+    """How much too wide each set draws its first coordinate."""
 
+
+def draw_shifts(count: int, dimensions: int, rng: np.random.Generator) -> Shifts:
     # The first coordinate matters most, and its tails hold most of a quasi-random mean's error, so it is
     # drawn too wide and weighted back. Where other coordinates add noise, the weights amplify that, so
     # less is better. A random width keeps independent means of a jump from agreeing by chance.
-    least = 1.4 if dimensions == 1 else 1.0
-    width = np.array([[least + 0.4 * rng.random()] for rng in generators])
-    weights = width * np.exp(normals[:, 0] ** 2 * (1 - width**2) / 2)
-    normals[:, 0] *= width
-    increments = _bridge(normals.reshape(len(seeds), intervals, noises, half))
+    widths = (1.4 if dimensions == 1 else 1.0) + 0.4 * rng.random((count, 1))
+    return Shifts(rng.integers(2**_BITS, size=(count, min(dimensions, _SOBOL_DIMENSIONS), 1), dtype=np.int32), widths)
+
+
+def quasi_random(
+    shifts: Shifts, blocks: np.ndarray, shape: tuple[int, int, int], total: int, rng: np.random.Generator, dtype: type
+) -> tuple[np.ndarray, np.ndarray]:
+    """Standardised increments `[sets, *shape]`, where `shape` is intervals, noises and paths, and the paths' weights.
+
+    Set i is block `blocks[i]` of `total` points under shift i. The weighted mean over any one block is unbiased.
+    `rng` supplies the finest detail of long paths, beyond the Sobol points' dimensions.
+    """
+    (intervals, noises, paths), (sets, leading, _) = shape, shifts.bits.shape
+    dimensions, half = intervals * noises, paths // 2
+    points = _sobol(leading, total // 2).reshape(leading, -1, half)[:, blocks].transpose(1, 0, 2)
+    normals: np.ndarray = np.empty((sets, dimensions, half), dtype)
+    normals[:, :leading] = ndtri(((points ^ shifts.bits) + 0.5) / 2**_BITS)
+    normals[:, leading:] = rng.standard_normal((sets, dimensions - leading, half))
+    weights = shifts.widths * np.exp(normals[:, 0] ** 2 * (1 - shifts.widths**2) / 2)
+    normals[:, 0] *= shifts.widths
+    increments = _bridge(normals.reshape(sets, intervals, noises, half))
     return np.concatenate([increments, -increments], axis=-1), np.tile(weights, 2).astype(dtype)
 
 

@@ -65,18 +65,18 @@ class Simulator:
         groups, sharing, _ = points.shape
         block = min(paths, 512 if sharing == 1 else 256)
         total, blocks = min(paths, noise.MAX_PATHS), paths // block
-        seeds = rng.integers(2**63, size=(groups, paths // total))
+        shape, seed = (max(steps) * self.parts, self.noises, block), int(rng.integers(2**63))
+        shifts = noise.draw_shifts(groups * paths // total, shape[0] * self.noises, rng)
         # Few distinct shapes mean few compilations.
         rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
         rows = min(rows, max(2**13, max(steps) * self.parts))
         sets = max(1, min(32, _MOST_NORMALS // (rows * self.noises * block)))
 
         def run(first: int) -> np.ndarray:
-            group, number = np.divmod(np.minimum(np.arange(first, first + sets), groups * blocks - 1), blocks)
-            shift, number = np.divmod(number, total // block)
-            fine, weights = noise.quasi_random(
-                seeds[group, shift], number, max(steps) * self.parts, self.noises, block, total, self.dtype
-            )
+            jobs = np.minimum(np.arange(first, first + sets), groups * blocks - 1)
+            group, (shift, number) = jobs // blocks, np.divmod(jobs, total // block)
+            own, detail = noise.Shifts(shifts.bits[shift], shifts.widths[shift]), np.random.default_rng([seed, first])
+            fine, weights = noise.quasi_random(own, number, shape, total, detail, self.dtype)
             results = []
             for count in steps:
                 padded = np.zeros((sets, rows, self.noises, block), self.dtype)
@@ -102,8 +102,8 @@ class Simulator:
             normals = rng.standard_normal((groups, intervals, self.noises, 1), self.dtype)
             weights = np.ones((groups, 1), self.dtype)
         else:
-            seeds, first = rng.integers(2**63, size=groups), np.zeros(groups, int)
-            normals, weights = noise.quasi_random(seeds, first, intervals, self.noises, paths, paths, self.dtype)
+            shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
+            normals, weights = noise.quasi_random(shifts, np.zeros(groups, int), shape, paths, rng, self.dtype)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, refined=paths > 1)
         return means, np.broadcast_to(mass, means.shape)

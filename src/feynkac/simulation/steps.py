@@ -1,5 +1,6 @@
 """Choosing the number of time steps by measuring the bias on coupled paths."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import numpy as np
 from feynkac.errors import NumericalError
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import Simulator
+
+log = logging.getLogger("feynkac")
 
 MAX_STEPS = 4096
 SHARING = 16
@@ -83,6 +86,8 @@ def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance,
         ):
             count, before = min(2 * count, MAX_STEPS), gap
         elif biases[best] <= _HOPELESS * scale:
+            if not enough.any():
+                log.warning("Even %d time steps leave a bias of about %.2g.", MAX_STEPS, biases[best])
             return Steps(int(counts[best]), float(biases[best]))
         else:
             worst = points[np.abs(fine - coarse).mean(axis=0).argmax()]

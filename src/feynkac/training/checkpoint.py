@@ -22,6 +22,7 @@ class Position:
     """How far a run has come, and on what."""
 
     problem: dict[str, Any]
+    functions: list[str]
     settings: Settings
     plan: Plan
     step: int = 0
@@ -45,7 +46,7 @@ def read_checkpoint(path: Path, problem: Problem, given: dict[str, Any]) -> tupl
         position = TypeAdapter(Position).validate_python(found)
     except ValidationError as error:
         raise FeynkacError(f"{path}: another release of feynkac wrote this checkpoint") from error
-    if not problem.solves_as(position.problem):
+    if not problem.solves_as(position.problem, position.functions):
         raise FeynkacError(f"{path} belongs to another problem or other constants; train without resuming")
     for name, value in given.items():
         before = getattr(position.settings, name)

@@ -17,6 +17,7 @@ from feynkac.training.plan import Plan
 from feynkac.training.settings import Settings
 
 _WARM_UP_STEPS = 50
+# The rate falls as a square. Its long low tail averages out more of the labels' noise than a straight line would.
 _DECAYING_SHARE = 0.9
 # Covariances change slowly, and updating them costs half as much as a gradient.
 _OBSERVE_EVERY = 4
@@ -58,7 +59,7 @@ class Descent:
         return (
             self.plan.rate
             * np.minimum((steps + 1) / _WARM_UP_STEPS, 1)
-            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1)
+            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1) ** 2
         )
 
     def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:
@@ -105,8 +106,8 @@ class Descent:
         if self.paper:
             state = state._replace(average=state.weights)
         else:
-            # The mean reaches back over about the last hundredth of the steps so far.
-            share = jnp.minimum(100 * count / (first + count), 1).astype(jnp.float32)
+            # The mean reaches back over about the last twentieth of the steps so far.
+            share = jnp.minimum(20.0 * count / (first + count), 1).astype(jnp.float32)
             average = jax.tree.map(lambda old, new: old + share * (new - old), state.average, state.weights)
             state = state._replace(optimiser=soap.refresh(state.optimiser), average=average)
         return state, jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(state)]).all()

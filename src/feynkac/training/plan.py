@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from feynkac.errors import FeynkacError
-from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope
+from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope, knows_initial
 from feynkac.model.record import Labels
-from feynkac.model.rounding import rounded_initial
+from feynkac.model.rounding import CannotRound, rounded_initial
 from feynkac.networks.multilevel import Network
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
@@ -25,6 +26,8 @@ from feynkac.training.settings import Settings
 
 MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
+# No shift, and a width that is next to nothing.
+_SHARP: Any = (0.0, 1e-15)
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
 
@@ -88,7 +91,7 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
     paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
     batch = settings.batch or chosen.batch or 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256)))
-    rate = settings.rate or chosen.rate or 3e-3 * min(batch / 256, 1) ** 0.3
+    rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
     source = LabelSource(problem, labels, batch)
     points = draw_inside(problem, uniform_points, source.size, rng)
@@ -114,10 +117,27 @@ def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
     return tolerance
 
 
+def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
+    """Whether the rounded initial function is finite and, as its widths vanish, is the initial function."""
+    problem = simulator.problem
+
+    def both(point: Array) -> tuple[Array, Array]:
+        scope = anchor_scope(problem, point)
+        return problem.scalar("initial", scope), rounded_initial(problem, scope, lambda _: _SHARP)
+
+    try:
+        with precision(simulator.double):
+            plain, rounded = jax.device_get(jax.jit(jax.vmap(both))(points.astype(simulator.dtype)))
+    except CannotRound:
+        return False
+    differs = np.abs(rounded - plain) > 1e-3 * np.abs(plain).max() + 1e-7
+    return bool(np.isfinite(rounded).all() and differs.mean() < 0.005)
+
+
 def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Form:
     """Measure the scales that make the network's task the same in any units."""
     problem = simulator.problem
-    anchored = "initial" not in problem.functions and "output" not in problem.terms
+    anchored = "output" not in problem.terms and knows_initial(problem) and _can_anchor(simulator, points[:1024])
 
     def read(point: Array, state: Array | None) -> tuple[Array, Array, Array]:
         scope = anchor_scope(problem, point) if state is None else problem.scope(point, state, 0.0)
@@ -125,7 +145,7 @@ def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng:
 
         def note(switch: Array) -> tuple[Array, Array]:
             switches.append(jnp.ravel(switch)[: None if switch.size <= MOST_SEPARATE else 1])
-            return jnp.zeros(()), jnp.full((), 1e-15)
+            return _SHARP
 
         initial = rounded_initial(problem, scope, note) if anchored else jnp.zeros(())
         return (initial, jnp.concatenate(switches), problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0))
@@ -144,7 +164,7 @@ def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng:
     )
     deviation = robust_scale(pilot) or 1.0
     form = Form("output" if "output" in problem.terms else "free", float(pilot.mean()), deviation, deviation, (), walls)
-    if not anchored or not np.isfinite(here[0]).all():
+    if not anchored:
         return replace(form, walls=() if form.kind == "output" else walls)
     change = (pilot - here[0]) / np.maximum(points[:, 0] / problem.box.high[0], 0.2)
     residual = max(math.sqrt(np.mean(change**2)), 1e-3 * deviation)

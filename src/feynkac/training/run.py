@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -94,7 +95,7 @@ def train(
         else:
             if resume:
                 log.info("There is no checkpoint, so training starts from the beginning.")
-            position = Position(problem.to_dict(), chosen, make_plan(problem, chosen))
+            position = Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
             if checkpoint and checkpoint.exists():
                 log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(f"{checkpoint}.old"))
         return _Run(problem, position, arrays, started, output, progress).finish()
@@ -109,7 +110,10 @@ def _finished(output: PathLike, problem: Problem, settings: Settings) -> Model |
     done = model.training
     reached = model.accuracy and model.accuracy.scaled_error < (settings.target or 0)
     spent = model.accuracy and settings.progress(done.steps, done.seconds) >= 1
-    return model if (done.recipe, done.seed) == (settings.recipe, settings.seed) and (reached or spent) else None
+    used = {"scheme": done.labels.scheme, "sde_steps": done.labels.time_steps, "batch": done.batch}
+    alike = all(getattr(settings, name) in (None, value) for name, value in used.items())
+    alike &= (settings.recipe, settings.seed, settings.network) == (done.recipe, done.seed, model.network.layout)
+    return model if alike and (reached or spent) else None
 
 
 class _Run:
@@ -147,23 +151,22 @@ class _Run:
             model = self._descend()
             if model is None:
                 self._checkpoint()
-                # Saved first, so that the work is kept even if its reference fails.
-                self._save(model := self._model())
+                model = self._model()
+                # Should the reference fail, an unmeasured model is better than none, but not than an older one.
+                if self.output is not None and not Path(self.output).exists():
+                    model.save(self.output)
                 # With a margin, since a reference is simulated in whole batches.
                 allowed = _HURRIED_VALIDATION_SECONDS if self.stop.is_set() else 0.75 * max(15.0, self.seconds / 4)
                 with located("the model is trained, but its error could not be measured"):
                     model.accuracy = validate(model, allowed, self.settings.seed)
-            self._save(model)
+            if self.output is not None:
+                model.save(self.output)
         if model.training.interrupted:
             raise Interrupted(model)
         # After a missed target, the run can be resumed with a larger budget.
         if self.output is not None and model.measured().scaled_error < (self.settings.target or math.inf):
             checkpoint_path(self.output).unlink(missing_ok=True)
         return model
-
-    def _save(self, model: Model) -> None:
-        if self.output is not None:
-            model.save(self.output)
 
     def _descend(self) -> Model | None:
         """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
