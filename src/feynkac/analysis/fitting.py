@@ -1,6 +1,7 @@
 """Weighted least squares through a model, in float64, with the unknowns scaled to the unit cube."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,12 @@ from feynkac.precision import precision
 # Candidates for each start, and the most rows that rank them.
 _CANDIDATES, _RANKING_ROWS = 8, 64
 _MOST_ROWS_AT_ONCE = 4096
+# As a share of each range. Most of a descent's steps polish its last digits, which once for each optimum is enough.
+_SAME_OPTIMUM = 5e-3
+
+
+class _KnownOptimum(Exception):
+    """A descent has come to where an earlier one ended."""
 
 
 @lru_cache(maxsize=4)
@@ -71,7 +78,7 @@ class Fit:
         return np.concatenate(values)[:count], jacobian[:count] * self.stretch(unit)
 
     def solve(self, starts: int, seed: int) -> list[np.ndarray]:
-        """The optimum reached from each start, best first. Starts are the best of a Sobol sample."""
+        """As `descend`, from the best points of a Sobol sample."""
         candidates = _candidates(len(self.positions), _CANDIDATES * starts, seed)
         rows = np.unique(np.linspace(0, len(self.points) - 1, _RANKING_ROWS).astype(int))
         trial = np.tile(self.points[rows], (len(candidates), 1, 1))
@@ -82,7 +89,7 @@ class Fit:
         return self.descend(candidates[ranking[:starts]])
 
     def descend(self, starts: np.ndarray) -> list[np.ndarray]:
-        """The optimum reached from each start, best first."""
+        """The distinct optima that these starts lead to, best first."""
         weights = self.weights / self.model.measured().deviation
 
         @lru_cache(maxsize=1)
@@ -90,17 +97,17 @@ class Fit:
             values, jacobian = self.linearise(np.frombuffer(unit))
             return weights * (values - self.observed), weights[:, None] * jacobian
 
-        results = [
-            least_squares(
-                lambda unit: both(unit.tobytes())[0],
-                start,
-                lambda unit: both(unit.tobytes())[1],
-                bounds=(0, 1),
-                gtol=1e-13,
-                max_nfev=200,
-            )
-            for start in starts
-        ]
+        def residuals(unit: np.ndarray) -> np.ndarray:
+            if any(np.abs(unit - result.x).max() < _SAME_OPTIMUM for result in results if result.success):
+                raise _KnownOptimum
+            return both(unit.tobytes())[0]
+
+        results: list[Any] = []
+        for start in starts:
+            with suppress(_KnownOptimum):
+                results.append(
+                    least_squares(residuals, start, lambda u: both(u.tobytes())[1], (0, 1), gtol=1e-13, max_nfev=200)
+                )
         return [result.x for result in sorted(results, key=lambda result: result.cost)]
 
 

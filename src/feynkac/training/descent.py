@@ -17,7 +17,6 @@ from feynkac.training.plan import Plan
 from feynkac.training.settings import Settings
 
 _WARM_UP_STEPS = 50
-# The rate falls as a square. Its long low tail averages out more of the labels' noise than a straight line would.
 _DECAYING_SHARE = 0.9
 # Covariances change slowly, and updating them costs half as much as a gradient.
 _OBSERVE_EVERY = 4
@@ -56,10 +55,13 @@ class Descent:
     def rates(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         if self.paper:
             return self.plan.rate * (self.settings.decay or _PAPER_DECAY) ** np.floor(_PAPER_STAGES * progress)
+        # A long run ends limited by the labels' noise, which the low tail of a square averages out. A short run
+        # ends limited by its steps, and does better on a straight line.
+        power = np.clip(self.settings.seconds / 30, 1, 2)
         return (
             self.plan.rate
             * np.minimum((steps + 1) / _WARM_UP_STEPS, 1)
-            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1) ** 2
+            * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1) ** power
         )
 
     def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:
