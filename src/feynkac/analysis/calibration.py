@@ -19,6 +19,7 @@ from feynkac.names import match_names, split_names
 from feynkac.options import check_whole
 from feynkac.problem.box import as_numbers
 from feynkac.simulation.monte_carlo import simulate_points
+from feynkac.validation.reference import rms
 
 log = logging.getLogger("feynkac")
 
@@ -192,12 +193,12 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
     elif check:
         rows = np.unique(np.linspace(0, len(fitted) - 1, _CHECK_ROWS).astype(int))
         estimate = simulate_points(problem, fit.at(best)[rows], _CHECK_PATHS, rng=np.random.default_rng([seed, 5]))
-        rmse_simulated, simulation_noise = _rms(fit.observed[rows] - estimate.u), _rms(estimate.stderr)
+        rmse_simulated, simulation_noise = rms(fit.observed[rows] - estimate.u), rms(estimate.stderr)
         # The simulation shows the network's error just here, which may be more than the box's average.
         response = found.response[:, rows] * len(fitted) / len(rows)
         shift = (response @ (fitted[rows] - estimate.u)) ** 2 - 4 * response**2 @ estimate.stderr**2
         systematic = np.sqrt(np.maximum(systematic**2, shift))
-        gap = _rms(fitted[rows] - estimate.u)
+        gap = rms(fitted[rows] - estimate.u)
         if gap > 3 * math.hypot(fit.model.measured().typical_error, simulation_noise):
             warnings.append(f"The model differs from simulation by {gap:.2g} here, more than its usual error.")
 
@@ -234,7 +235,7 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
     figures = zip(fit.values(best), stderr * stretch, np.where(unknown, np.inf, systematic) * stretch, strict=True)
     return Calibration(
         parameters={name: Parameter(*map(float, row)) for name, row in zip(names, figures, strict=True)},
-        rmse=_rms(residuals),
+        rmse=rms(residuals),
         rmse_simulated=rmse_simulated,
         simulation_noise=simulation_noise,
         at_bounds=at_bounds,
@@ -255,7 +256,3 @@ def _rivals(
     least = np.sum((fit.weights * residuals) ** 2)
     far = [other for other in others if (np.abs(other - best) > 4 * stderr + 1e-4).any()]
     return [o for o in far if np.sum((fit.weights * (fit.observed - fit.linearise(o)[0])) ** 2) < least + slack]
-
-
-def _rms(values: np.ndarray) -> float:
-    return math.sqrt(np.mean(values**2))
