@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from feynkac.analysis.uncertainty import Uncertainty, uncertainty
     from feynkac.errors import FeynkacError, NumericalError
     from feynkac.model.accuracy import Accuracy
+    from feynkac.model.export.writing import export
     from feynkac.model.model import Model, load_model
     from feynkac.plots.report import report
     from feynkac.plots.results import plot_result
@@ -30,6 +31,7 @@ _MODULES = {
     "analysis.uncertainty": ("Uncertainty", "uncertainty"),
     "errors": ("FeynkacError", "NumericalError"),
     "model.accuracy": ("Accuracy",),
+    "model.export.writing": ("export",),
     "model.model": ("Model", "load_model"),
     "plots.report": ("report",),
     "plots.results": ("plot_result",),
@@ -53,6 +55,7 @@ __all__ = [
     "Sensitivity",
     "Uncertainty",
     "calibrate",
+    "export",
     "list_problems",
     "load_model",
     "load_problem",

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from feynkac.cli import analyses, models, queries
+from feynkac.cli import analyses, export, models, queries
 from feynkac.errors import FeynkacError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command()(analyses.calibrate)
 app.command()(analyses.uncertainty)
 app.command()(analyses.sensitivity)
 app.command()(analyses.plot)
+app.command()(export.export)
 
 
 def main(arguments: list[str] | None = None) -> None:
