@@ -106,7 +106,6 @@ class Graph:
             if isinstance(value, Tensor) or _nearly_neutral(value):
                 operands.append(self.batched(value).name)
             else:
-                # With fewer than two axes, onnxruntime would round a factor to float32 to fold it into a MatMul.
                 operands.append(value.reshape(1, -1))
         return Tensor(self.node(operator, *operands), shape, np.dtype(bool) if operator in _TESTS else dtype)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import erfcx
 
@@ -19,12 +18,9 @@ _TAYLOR = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)
 @cache
 def _series() -> list[float]:
     """(1 + 2x) exp(x²) erfc(x) in powers of (x − centre) / (x + centre). It stays near 1 for all x ≥ 0."""
-
-    def scaled(ratio: np.ndarray) -> np.ndarray:
-        x = _CENTRE * (1 + ratio) / (1 - ratio)
-        return (1 + 2 * x) * erfcx(x)
-
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, _DEGREE)).tolist()
+    ratio = chebyshev.chebpts1(_DEGREE + 1)
+    x = _CENTRE * (1 + ratio) / (1 - ratio)
+    return chebyshev.cheb2poly(chebyshev.chebfit(ratio, (1 + 2 * x) * erfcx(x), _DEGREE)).tolist()
 
 
 def _polynomial(graph: Graph, coefficients: Sequence[float], x: Tensor) -> Tensor:

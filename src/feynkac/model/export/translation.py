@@ -48,7 +48,8 @@ def _call(graph: Graph, body: Any, arguments: Sequence[Value]) -> list[Value]:
         values[variable] = np.asarray(constant, variable.aval.dtype)
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        dtype = atom.aval.dtype
+        return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         results = _equation(graph, equation, [read(atom) for atom in equation.invars])
