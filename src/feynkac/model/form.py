@@ -6,7 +6,7 @@ With s = t / (the largest t) and the network's outputs N:
   learnt widths that grow like √s, and a(s) rises from 0 at a learnt rate. Each wall draws u to its boundary
   value over such a width too.
 - *free*: u = mean + deviation · N₀, with the same walls, for an initial function that cannot be rounded.
-- *output*: the problem's own formula of N₀.
+- *output*: the problem's own formula of N.
 - *paper*: u = N₀.
 """
 
@@ -47,16 +47,29 @@ class Form:
     """For each switch of the initial function, how far it typically moves by the largest t."""
     walls: tuple[float, ...] = ()
     """The same for each wall."""
+    heads: int = 1
+    """How many outputs the problem's own formula reads."""
+    centres: tuple[float, ...] = ()
+    spreads: tuple[float, ...] = ()
+    """The mean and the standard deviation of each of the problem's own features, if it has any."""
 
     @property
     def outputs(self) -> int:
-        return (3 + 3 * len(self.switches) if self.kind == "anchored" else 1) + len(self.walls)
+        return (3 + 3 * len(self.switches) if self.kind == "anchored" else self.heads) + len(self.walls)
 
     def inputs(self, problem: Problem) -> int:
-        return len(problem.box.free) if self.kind == "paper" else 2 * len(problem.box.free) + 2
+        if self.kind == "paper":
+            return len(problem.box.free)
+        return 2 * problem.features + (0 if "features" in problem.terms else 2)
 
     def features(self, problem: Problem, point: Array) -> Array:
-        """Each input with mean 0 and variance 1, then their squares, √s and log s."""
+        """Each input with mean 0 and variance 1, then their squares, √s and log s.
+
+        The problem's own features, with their squares, replace all of these.
+        """
+        if self.centres:
+            scaled = (own_features(problem, point) - jnp.array(self.centres)) / jnp.array(self.spreads)
+            return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES])
         scaled = (problem.box.to_unit(point) - 0.5) * math.sqrt(12)
         if self.kind == "paper":
             return scaled
@@ -70,8 +83,8 @@ class Form:
         if self.kind == "paper":
             value = outputs[0]
         elif self.kind == "output":
-            time = share * problem.box.high[0]
-            value = problem.scalar("output", {**scope, "t": time, "horizon": time, "network": outputs[0]})
+            network = outputs if problem.document.training.outputs else outputs[0]
+            value = problem.scalar("output", {**training_scope(problem, point), "network": network})
         elif self.kind == "free":
             value = self.mean + self.deviation * outputs[0]
         else:
@@ -140,6 +153,22 @@ def anchor_scope(problem: Problem, point: Array) -> Scope:
         )
         state += jnp.where(started, problem.horizon(point) * problem.drift(problem.scope(point, state, 0.0)), 0.0)
     return problem.scope(point, state, 0.0)
+
+
+def training_scope(problem: Problem, point: Array) -> Scope:
+    """What the formulas of `[training]` read. t is kept above 0, so that they may divide by it."""
+    time = _share(problem, point) * problem.box.high[0]
+    return {**problem.scope(point, problem.start(point), 0.0), "t": time, "horizon": time}
+
+
+def own_features(problem: Problem, point: Array) -> Array:
+    return jnp.ravel(jnp.asarray(problem.terms["features"](training_scope(problem, point)), float))
+
+
+def loss_weight(problem: Problem, point: Array, value: Array) -> Array:
+    """NaN in place of a negative weight, which would reward an error."""
+    weight = problem.scalar("weight", {**training_scope(problem, point), "u": value})
+    return jnp.where(weight < 0, jnp.nan, weight)
 
 
 def _share(problem: Problem, point: Array) -> Array:

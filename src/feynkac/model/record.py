@@ -15,6 +15,8 @@ class Labels:
     """Whether paths need float64, as when a range is narrow beside its distance from 0."""
     bias: float | None
     """The RMS time-step bias measured before training. None if the user chose the scheme or the steps."""
+    reuse: int = 1
+    """How many points share each set of paths."""
 
 
 @dataclass(frozen=True)

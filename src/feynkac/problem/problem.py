@@ -12,7 +12,7 @@ from jax import Array
 
 from feynkac.errors import FeynkacError
 from feynkac.precision import precision
-from feynkac.problem.box import Box, read_input, read_shape
+from feynkac.problem.box import MAX_COLUMNS, Box, read_input, read_shape
 from feynkac.problem.formula import (
     Apply,
     Coefficient,
@@ -30,6 +30,8 @@ from feynkac.problem.syntax import KEYWORDS, Expression
 
 MAX_STATES = 5_000
 CLOCKS = ("t", "elapsed", "horizon")
+TRAINING_FORMULAS = {"output": ["network"], "features": [], "weight": ["u"]}
+"""The formulas of `[training]`, each with the names that only it may read."""
 _RESERVED = (*CLOCKS, *KEYWORDS, "pi", "network", "u", "stderr")
 
 Term = str | float | Sequence[Any] | Callable[..., Any]
@@ -96,6 +98,8 @@ class Problem:
         self._read_formulas()
         self._read_states()
         self._check_shapes()
+        if (self.document.training.reuse or 1) > 1 and not self.late_columns.size:
+            raise FeynkacError("training.reuse: paths can be reused only over parameters that initial alone reads")
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Problem":
@@ -129,6 +133,14 @@ class Problem:
     def columns(self) -> list[str]:
         """The name of every component of every input, as a table spells it."""
         return self.box.columns
+
+    @property
+    def late_columns(self) -> np.ndarray:
+        """The positions of the free columns that matter only at a path's end, as a strike does."""
+        along = [term for key, term in self.terms.items() if key not in ("initial", "exact", *TRAINING_FORMULAS)]
+        read = {name for term in (*along, *self.starts.values()) for name in term.reads}
+        late = [self.box.positions[name].ravel() for name in self.document.parameters if name not in read]
+        return np.intersect1d(np.concatenate([np.zeros(0, int), *late]), self.box.free)
 
     def __repr__(self) -> str:
         return f"<Problem in {', '.join(self.box.inputs)}: {self.description or 'no description'}>"
@@ -230,10 +242,7 @@ class Problem:
                 self.terms[key] = Function(place, term, known, self.definitions)
             elif term is not None:
                 self.terms[key] = Formula(place, term, known, self.definitions)
-        if output := document.training.output:
-            self.terms["output"] = Formula("training.output", output, [*known, "network"], self.definitions)
-            if "network" not in self.terms["output"].reads:
-                raise FeynkacError("training.output: the formula must read network")
+        self._read_training(known)
         self.starts = {
             name: Formula(f"state.{name}.start", entry.start, known, self.definitions)
             for name, entry in document.state.items()
@@ -251,6 +260,16 @@ class Problem:
         self.reads_horizon = any(
             "horizon" in term.reads for key, term in [*self.terms.items(), *self.starts.items()] if key != "exact"
         )
+
+    def _read_training(self, known: list[str]) -> None:
+        training = self.document.training
+        for key, extra in TRAINING_FORMULAS.items():
+            if text := getattr(training, key):
+                self.terms[key] = Formula(f"training.{key}", text, [*known, *extra], self.definitions)
+        if training.output and "network" not in self.terms["output"].reads:
+            raise FeynkacError("training.output: the formula must read network")
+        if training.outputs and not training.output:
+            raise FeynkacError("training.outputs: there is no formula to read them; give output too")
 
     def _shape_of(self, compute: Callable[[Array], Value]) -> tuple[int, ...]:
         point = jax.ShapeDtypeStruct((len(self.columns),), np.float64)
@@ -279,9 +298,11 @@ class Problem:
 
     def _check_shapes(self) -> None:
         def shape_of(term: Callable[[Scope], Value]) -> tuple[int, ...]:
-            return self._shape_of(
-                lambda point: term({**self.scope(point, self.start(point), point[0]), "network": point[0]})
-            )
+            def at(point: Array) -> Value:
+                network = jnp.full(self.document.training.outputs or (), point[0])
+                return term({**self.scope(point, self.start(point), point[0]), "network": network, "u": point[0]})
+
+            return self._shape_of(at)
 
         def every_definition(scope: Scope) -> Value:
             scope = dict(scope)
@@ -293,6 +314,8 @@ class Problem:
         shape_of(every_definition)
         shapes = {key: shape_of(term) for key, term in self.terms.items() if type(term) is not Coefficient}
         shapes.pop("inside", None)
+        self.features = math.prod(shapes["features"]) if "features" in shapes else len(self.box.free)
+        """How many numbers describe a point to the network."""
         n = self.dimension
         diffusion = shapes.get("diffusion", ())
         m = self.noises = diffusion[1] if len(diffusion) == 2 else n
@@ -305,6 +328,8 @@ class Problem:
             elif key == "diffusion":
                 fits = shape in ((), (n,), (n, m))
                 wanted = f"a number, shape [{n}] for a diagonal, or shape [{n}, noises]"
+            elif key == "features":
+                fits, wanted = len(shape) < 2 and self.features <= MAX_COLUMNS, "a list of numbers"
             elif key == "correlation":
                 fits = shape in ((), (m, m)) or "diffusion" not in shapes
                 wanted = f"a number or shape [{m}, {m}], as there are {m} noises"

@@ -86,9 +86,14 @@ class Equation(Section):
 
 class Training(Section):
     output: Text | None = None
+    outputs: StrictInt | None = Field(default=None, ge=1, le=64)
+    features: Text | None = None
+    weight: Text | None = None
+    reuse: StrictInt | None = Field(default=None, ge=1, le=64)
     width: StrictInt | None = Field(default=None, ge=2, le=4096)
     batch: StrictInt | None = Field(default=None, ge=2, le=2**20)
     paths: StrictInt | None = Field(default=None, ge=2, le=2**16)
+    sde_steps: StrictInt | None = Field(default=None, ge=1, le=4096)
     rate: float | None = Field(default=None, gt=0, le=1)
 
 

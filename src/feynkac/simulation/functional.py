@@ -1,17 +1,19 @@
 """The Feynman-Kac functional: the number along one path whose mean is u."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from feynkac.simulation import walls
-from feynkac.simulation.dynamics import Time
+from feynkac.simulation.dynamics import Dynamics, Time
 from feynkac.simulation.linear import ratio
 from feynkac.simulation.loops import call, loop
 from feynkac.simulation.schemes import Scheme
+
+Result = TypeVar("Result")
 
 
 class Path(NamedTuple):
@@ -23,8 +25,22 @@ class Path(NamedTuple):
     edge: walls.Edge | None
 
 
-def path_value(scheme: Scheme, steps: Array | None, normals: Callable[[Array], Array], mirror: Array | None) -> Array:
-    """The functional on the path whose step i is driven by `normals(i)`, reflected along the unit `mirror`.
+def path_value(dynamics: Dynamics, path: Path) -> Array:
+    """The functional on a path that has ended."""
+    value = dynamics.scalar("initial", path.state, dynamics.horizon)
+    if path.weight is None or path.collected is None:
+        return value
+    return path.collected + jnp.where(path.weight != 0, path.weight * value, 0.0)
+
+
+def follow(
+    scheme: Scheme,
+    steps: Array | None,
+    normals: Callable[[Array], Array],
+    mirror: Array | None,
+    finish: Callable[[Path], Result],
+) -> Result:
+    """`finish` of the path whose step i is driven by `normals(i)`, reflected along the unit `mirror`.
 
     With `steps` None, the path has one step.
     """
@@ -62,12 +78,6 @@ def path_value(scheme: Scheme, steps: Array | None, normals: Callable[[Array], A
             path.collected + jnp.where(path.weight != 0, path.weight * earned, 0.0),
             edge,
         )
-
-    def finish(path: Path) -> Array:
-        value = dynamics.scalar("initial", path.state, dynamics.horizon)
-        if path.weight is None or path.collected is None:
-            return value
-        return path.collected + jnp.where(path.weight != 0, path.weight * value, 0.0)
 
     path = Path(dynamics.start, None, None, None)
     if "inside" in terms:

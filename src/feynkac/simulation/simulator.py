@@ -1,8 +1,9 @@
 """Means of the functional over many paths, for many points at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.simulation import noise
 from feynkac.simulation.dynamics import Dynamics
-from feynkac.simulation.functional import path_value
+from feynkac.simulation.functional import Path, follow, path_value
 from feynkac.simulation.linear import ratio, root
+from feynkac.simulation.loops import call
 from feynkac.simulation.schemes import Scheme, choose_scheme
 from feynkac.simulation.structure import analyse, separate
 from feynkac.simulation.time_scales import stiffness, variation_in_time
@@ -40,6 +42,7 @@ class Simulator:
         terms = problem.terms
         steady = structure.killing.constant and structure.source.constant
         steady &= "inside" not in terms and not ("killing" in terms and "source" in terms)
+        self._stride = self.scheme.stride if steady else 1
         self.exact = self.scheme.order is None and steady
         """Whether one step has no bias at all."""
         entangled = problem.dimension > 1 and (
@@ -51,19 +54,22 @@ class Simulator:
         self.seconds = 1e-9 * (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
         """About what one step of one path takes on one core. It is not timed, so that plans are repeatable."""
         self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
-        self._kernel = jax.jit(self._means, static_argnames="refined")
+        self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"))
 
     def dynamics(self, point: Array) -> Dynamics:
         return Dynamics(self.problem, self.structure, point)
 
-    def means(self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    def means(
+        self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator, reuse: int = 1
+    ) -> np.ndarray:
         """Unbiased means `[step counts, groups, points]` over `paths` paths, for points `[groups, points, :]`.
 
         A group's points share their noise, and groups are independent. The same paths are run with each of
-        the step counts, which must divide the largest. `paths` is a power of 2.
+        the step counts, which must divide the largest. `paths` is a power of 2. Each run of `reuse` points must
+        differ only in the problem's late columns, and is served by one set of paths.
         """
         groups, sharing, _ = points.shape
-        block = min(paths, 512 if sharing == 1 else 256)
+        block = min(paths, 512 if sharing == reuse else 256)
         total, blocks = min(paths, noise.MAX_PATHS), paths // block
         shape, seed = (max(steps) * self.parts, self.noises, block), int(rng.integers(2**63))
         shifts = noise.draw_shifts(groups * paths // total, shape[0] * self.noises, rng)
@@ -81,7 +87,7 @@ class Simulator:
             for count in steps:
                 padded = np.zeros((sets, rows, self.noises, block), self.dtype)
                 padded[:, : count * self.parts] = noise.coarsen(fine, max(steps) // count)
-                results.append(self.run(points[group], padded, weights, count))
+                results.append(self.run(points[group], padded, weights, count, reuse=reuse))
             return np.stack(results)
 
         with ThreadPoolExecutor(WORKERS) as pool:
@@ -90,7 +96,7 @@ class Simulator:
             return results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
 
     def labels(
-        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator
+        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Means `[groups, points]` and their weights, from one call on one thread.
 
@@ -105,42 +111,60 @@ class Simulator:
             shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
             normals, weights = noise.quasi_random(shifts, np.zeros(groups, int), shape, paths, rng, self.dtype)
         mass = weights.mean(axis=1, keepdims=True)
-        means = self.run(points, normals, weights / mass, steps, refined=paths > 1)
+        means = self.run(points, normals, weights / mass, steps, refined=paths > 1, reuse=reuse)
         return means, np.broadcast_to(mass, means.shape)
 
     def run(
-        self, points: np.ndarray, normals: np.ndarray, weights: np.ndarray, steps: int, refined: bool = True
+        self,
+        points: np.ndarray,
+        normals: np.ndarray,
+        weights: np.ndarray,
+        steps: int,
+        refined: bool = True,
+        reuse: int = 1,
     ) -> np.ndarray:
         """Weighted means `[groups, points]` on given normals `[groups, intervals, noises, paths]`."""
         with precision(self.double):
             arguments = points.astype(self.dtype, copy=False), normals, weights, np.int32(steps)
-            return np.asarray(self._kernel(*arguments, refined=refined))
+            return np.asarray(self._kernel(*arguments, refined=refined, reuse=reuse))
 
-    def _means(self, points: Array, normals: Array, weights: Array, steps: Array, refined: bool) -> Array:
+    def _means(self, points: Array, normals: Array, weights: Array, steps: Array, refined: bool, reuse: int) -> Array:
         count = None if normals.shape[1] == self.parts else steps
 
-        def at_point(point: Array, normals: Array, weights: Array) -> Array:
-            dynamics = self.dynamics(point)
-            scheme = self.scheme(dynamics, dynamics.horizon / steps)
-            mirror = _mirror(scheme) if refined and self.noises > 1 else None
-
-            def on_path(normals: Array) -> Array:
-                def of_step(i: Array) -> Array:
-                    return jax.lax.dynamic_slice_in_dim(normals, i * self.parts, self.parts)
-
-                return path_value(scheme, count, of_step, mirror)
-
-            values = jax.vmap(on_path, in_axes=-1)(normals)
+        def mean(dynamics: Dynamics, values: Array, weights: Array) -> Array:
             # Weights multiply only the departure from the starting value, which is small when t is.
             base = dynamics.scalar("initial", dynamics.start, dynamics.horizon)
             base = jnp.where(jnp.isfinite(base), base, 0.0)
             # As a product, not a sum: XLA fuses a sum with all before it into code that is 30 times slower.
             return base + (values - base) @ weights / len(weights)
 
-        def of_group(group: tuple[Array, Array, Array]) -> Array:
-            return jax.vmap(at_point, in_axes=(0, None, None))(*group)
+        def of_run(run: Array, normals: Array, weights: Array) -> Array:
+            dynamics = self.dynamics(run[0])
+            scheme = self.scheme(dynamics, dynamics.horizon / steps)
+            mirror = _mirror(scheme) if refined and self.noises > 1 and scheme.turnable else None
 
-        together = _VECTOR // (points.shape[1] * normals.shape[-1])
+            def on_path(finish: Callable[[Path], Any], normals: Array) -> Any:
+                def of_step(i: Array) -> Array:
+                    return jax.lax.dynamic_slice_in_dim(normals, i * self.parts, self.parts)
+
+                return follow(scheme, count, of_step, mirror, finish)
+
+            if reuse == 1:
+                values = jax.vmap(partial(on_path, partial(path_value, dynamics)), in_axes=-1)(normals)
+                return mean(dynamics, values, weights)
+            ends = jax.vmap(partial(on_path, lambda path: path._replace(edge=None)), -1, -1)(normals)
+
+            def at_point(point: Array) -> Array:
+                own = self.dynamics(point)
+                return mean(own, jax.vmap(partial(call, partial(path_value, own)), -1)(ends), weights)
+
+            return jax.vmap(at_point)(run)
+
+        def of_group(group: tuple[Array, Array, Array]) -> Array:
+            runs = group[0].reshape(-1, reuse, points.shape[-1])
+            return jax.vmap(of_run, in_axes=(0, None, None))(runs, *group[1:]).ravel()
+
+        together = _VECTOR * reuse // (points.shape[1] * normals.shape[-1])
         batch = min(together, len(points)) if together > 1 else None
         return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
 
@@ -155,7 +179,7 @@ class Simulator:
 
     def _time_scales(self, point: Array) -> Array:
         dynamics = self.dynamics(point)
-        least = jnp.fmax(stiffness(dynamics) if self.scheme.order else 1.0, variation_in_time(dynamics))
+        least = jnp.fmax(stiffness(dynamics) / self._stride if self.scheme.order else 1.0, variation_in_time(dynamics))
         return jnp.fmax(least, _STEPS_BESIDE_WALLS if "inside" in self.problem.terms else 1)
 
 

@@ -1,5 +1,6 @@
 """What can be proved about a problem's coefficients from their operations, for every state and input."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -69,6 +70,8 @@ class Structure:
     """For each polynomial whose root is a factor of its own component's noise, that component."""
     radicands: Callable[[Array, Array], Array] | None = None
     """Those polynomials at a point, with every component set to one number."""
+    variance: int | None = None
+    """The component, if there is one, whose square root times a constant is every entry of the diffusion."""
 
 
 def analyse(problem: Problem) -> Structure:
@@ -119,6 +122,8 @@ def analyse(problem: Problem) -> Structure:
         compute(needed, values)
         return jnp.stack([values[polynomial] for polynomial in polynomials])
 
+    noise, powers = union(map(fact, diffusion.flat)), _powers(graph.needed(diffusion.flat), fact)
+    proportional = all(powers.get(entry) == 0.5 for entry in diffusion.flat if fact(entry).degrees)
     return Structure(
         drift=[fact(entry) for entry in drift],
         diffusion=[union(map(fact, row)) for row in rows],
@@ -129,6 +134,7 @@ def analyse(problem: Problem) -> Structure:
         operations=sum(not facts[node].constant for node in graph.nodes) + rows.size,
         rooted=tuple(facts[polynomial].states.bit_length() - 1 for polynomial in polynomials),
         radicands=radicands if polynomials else None,
+        variance=noise.states.bit_length() - 1 if proportional and noise.states.bit_count() == 1 else None,
     )
 
 
@@ -156,6 +162,28 @@ def _derive(node: Node, arguments: list[Dependence]) -> Dependence:
     else:
         found = _ANY_DEGREE
     return Dependence(found, whole.states, whole.clock)
+
+
+def _powers(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, float]:
+    """The exponent of each node that is a constant times a power of the state. It is NaN for all others."""
+    powers: dict[Any, float] = {}
+    for node in nodes:
+        # A literal 0 goes with any power, as in max(v, 0).
+        parts = [powers.get(argument, 0.0) for argument in node.arguments if fact(argument).degrees] or [0.0]
+        if fact(node).constant:
+            powers[node] = 0.0
+        elif fact(node).clock:
+            powers[node] = math.nan
+        elif node.operation == "leaf":
+            powers[node] = 1.0
+        elif node.operation in ("mul", "div"):
+            powers[node] = parts[0] + parts[-1] * (1 if node.operation == "mul" else -1)
+        elif node.operation == "sqrt" or (node.operation == "pow" and node.arguments[1] == 0.5):
+            powers[node] = 0.5 if parts[0] == 1 else math.nan
+        else:
+            alike = node.operation in ("add", "sub", "neg") or (node.operation == "max" and len(parts) == 1)
+            powers[node] = parts[0] if alike and parts[0] == parts[-1] else math.nan
+    return powers
 
 
 def _vanishing_roots(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, frozenset[Node]]:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from feynkac.problem.problem import TRAINING_FORMULAS
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.linear import ratio
 
@@ -27,9 +28,8 @@ def stiffness(dynamics: Dynamics) -> Array:
 def variation_in_time(dynamics: Dynamics) -> Array:
     """The steps from which on no oscillation or pulse in a coefficient slips between the grid's times."""
     problem = dynamics.problem
-    timed = [
-        key for key, term in problem.terms.items() if key not in ("exact", "output") and term.reads & {"t", "elapsed"}
-    ]
+    apart = ("exact", *TRAINING_FORMULAS)
+    timed = [key for key, term in problem.terms.items() if key not in apart and term.reads & {"t", "elapsed"}]
     if not timed:
         return jnp.ones(())
 

@@ -1,5 +1,6 @@
 """Optimiser steps on a chunk of labels, for both recipes."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from feynkac.model.form import loss_weight
 from feynkac.networks.multilevel import Weights
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
@@ -90,7 +92,11 @@ class Descent:
 
         def loss(weights: Weights, statistics: Weights, i: Array) -> tuple[Array, Weights]:
             values, statistics = self._values(weights | statistics, points[i], training=True)
-            return jnp.mean(masses[i] * ((values - labels[i]) / self.plan.form.deviation) ** 2), statistics
+            squares = masses[i] * ((values - labels[i]) / self.plan.form.deviation) ** 2
+            if "weight" in self.problem.terms and not self.paper:
+                # A weight that moved with the value, or read the noisy label, would bias the fit.
+                squares *= jax.vmap(partial(loss_weight, self.problem))(points[i], jax.lax.stop_gradient(values))
+            return jnp.mean(squares), statistics
 
         def step(i: Array, state: State) -> State:
             gradients, statistics = jax.grad(loss, has_aux=True)(state.weights, state.statistics, i)

@@ -10,7 +10,7 @@ import numpy as np
 from feynkac.cores import WORKERS
 from feynkac.model.record import Labels
 from feynkac.problem.problem import Problem
-from feynkac.problem.region import draw_inside
+from feynkac.problem.region import Draw, draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import simulator_for
@@ -39,23 +39,32 @@ class LabelSource:
     def __init__(self, problem: Problem, labels: Labels, batch: int, weights: int = 0):
         self.problem, self.labels, self.batch = problem, labels, batch
         self.simulator = simulator = simulator_for(problem, labels.scheme, labels.double)
-        self.sharing = 1 if labels.paths == 1 else min(_SHARING, batch & -batch)
+        self.sharing = 1 if labels.paths == 1 else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
         path_steps = labels.paths * labels.time_steps
         numbers = len(problem.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
-        most = min(
-            _MOST_NUMBERS // numbers, _MOST_SECONDS // (path_steps * simulator.seconds + network_seconds(weights))
-        )
+        seconds = path_steps * simulator.seconds / labels.reuse + network_seconds(weights)
+        most = min(_MOST_NUMBERS // numbers, _MOST_SECONDS // seconds)
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
         """Optimiser steps that one chunk serves."""
         self.size = self.steps * batch
 
+    def draw(self, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points in runs that can reuse one set of paths."""
+        problem, reuse = self.problem, self.labels.reuse
+        points = draw_inside(problem, draw, count // reuse, rng)
+        if reuse > 1:
+            points, late = np.repeat(points, reuse, axis=0), problem.late_columns
+            points[:, late] = draw(problem.box, count, rng)[:, late]
+        return points
+
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> Chunk:
-        """One label for each of a chunk's points."""
-        groups, steps = points.reshape(-1, self.sharing, points.shape[-1]), self.labels.time_steps
+        """One label for each of a chunk's points, as `draw` orders them."""
+        steps, reuse = self.labels.time_steps, self.labels.reuse
+        groups = points.reshape(-1, self.sharing, points.shape[-1])
         # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
         largest = 0.0
         for factor in (1,) if self.simulator.exact else (1, 2, 8):
-            values, masses = map(np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng))
+            values, masses = map(np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse))
             sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)
             # A sharp peak of the solution is as high with shorter steps, where a blown-up path is not.
@@ -70,7 +79,7 @@ class LabelSource:
         """Labelled points, with leading axes `[steps, batch]`."""
         rng = np.random.default_rng([seed, 1, number])
         draw = uniform_points if self.labels.paths == 1 else mixed_points
-        points = draw_inside(self.problem, draw, self.size, rng).astype(self.simulator.dtype)
+        points = self.draw(draw, self.size, rng).astype(self.simulator.dtype)
         return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
 
     def stream(self, seed: int, first: int) -> Generator[Chunk, None, None]:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from feynkac.networks.multilevel import Weights
-from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import uniform_points
 from feynkac.simulation.steps import robust_scale
 from feynkac.training.descent import Descent
@@ -23,7 +22,7 @@ class Monitor:
     def __init__(self, source: LabelSource, descent: Descent, seed: int):
         self.source, self.descent, self.rng = source, descent, np.random.default_rng([seed, 3])
         count = max(source.sharing, min(_POINTS, source.size // source.sharing // 2 * source.sharing))
-        self.points = draw_inside(source.problem, uniform_points, count, self.rng).astype(source.simulator.dtype)
+        self.points = source.draw(uniform_points, count, self.rng).astype(source.simulator.dtype)
         self.origin, self.sums, self.replicates = np.zeros(count), np.zeros((3, count)), 0
 
     def read(self, weights: Weights) -> float:

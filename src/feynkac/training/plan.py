@@ -2,32 +2,25 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from feynkac.errors import FeynkacError
-from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope, knows_initial
+from feynkac.model.form import Form
 from feynkac.model.record import Labels
-from feynkac.model.rounding import CannotRound, rounded_initial
 from feynkac.networks.multilevel import Network
-from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import check_box
 from feynkac.simulation.simulator import Simulator, simulator_for
-from feynkac.simulation.steps import Tolerance, choose_steps, robust_scale
+from feynkac.simulation.steps import Tolerance, choose_steps
 from feynkac.training.labels import LabelSource, network_seconds
+from feynkac.training.scales import fit_form
 from feynkac.training.settings import Settings
 
 MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
-# No shift, and a width that is next to nothing.
-_SHARP: Any = (0.0, 1e-15)
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
 
@@ -73,35 +66,36 @@ def _paper_plan(problem: Problem, settings: Settings, double: bool) -> Plan:
 
 def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
     simulator, chosen = simulator_for(problem, settings.scheme, double), problem.document.training
-    if settings.sde_steps:
-        steps, bias = settings.sde_steps, None
+    if fixed := settings.sde_steps or chosen.sde_steps:
+        steps, bias = fixed, None
     else:
         found = choose_steps(
             simulator, draw_inside(problem, mixed_points, 128, rng), _tolerance(simulator, settings), rng
         )
         steps, bias = found.count, found.bias
 
-    inputs = len(problem.box.free)
+    inputs, reuse = problem.features, 2 ** round(math.log2(chosen.reuse or 1))
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
     width = chosen.width or (32 if settings.seconds < 100 or inputs <= 5 else 48 if settings.seconds < 1000 else 64)
     network = Network(Form("free").inputs(problem), width, 3 if inputs <= 64 else 2, layout=settings.network)
     # Labels get a little more of the time than the network does. Where the fewest paths already take longer,
     # smaller batches give the optimiser more steps for the same labels.
-    balanced = 1.5 * network_seconds(network.size) / (steps * simulator.seconds)
+    balanced = 1.5 * reuse * network_seconds(network.size) / (steps * simulator.seconds)
     paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
-    labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias)
     batch = settings.batch or chosen.batch or 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256)))
+    reuse = math.gcd(reuse, batch)
+    labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias, reuse)
     rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
     source = LabelSource(problem, labels, batch)
-    points = draw_inside(problem, uniform_points, source.size, rng)
-    form = _fit_form(simulator, points, source.simulate(points, rng).values, rng)
+    points = source.draw(uniform_points, source.size, rng)
+    form = fit_form(simulator, points, source.simulate(points, rng).values, rng)
     return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
     """A bias that stays well under the scaled error that the run can reach."""
-    inputs = len(simulator.problem.box.free)
+    inputs = simulator.problem.features
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
@@ -115,66 +109,3 @@ def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
         return np.minimum(allowed, min(0.01, (settings.target or math.inf) / 4))
 
     return tolerance
-
-
-def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
-    """Whether the rounded initial function is finite and, as its widths vanish, is the initial function."""
-    problem = simulator.problem
-
-    def both(point: Array) -> tuple[Array, Array]:
-        scope = anchor_scope(problem, point)
-        return problem.scalar("initial", scope), rounded_initial(problem, scope, lambda _: _SHARP)
-
-    try:
-        with precision(simulator.double):
-            plain, rounded = jax.device_get(jax.jit(jax.vmap(both))(points.astype(simulator.dtype)))
-    except CannotRound:
-        return False
-    differs = np.abs(rounded - plain) > 1e-3 * np.abs(plain).max() + 1e-7
-    return bool(np.isfinite(rounded).all() and differs.mean() < 0.005)
-
-
-def _fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Form:
-    """Measure the scales that make the network's task the same in any units."""
-    problem = simulator.problem
-    anchored = "output" not in problem.terms and knows_initial(problem) and _can_anchor(simulator, points[:1024])
-
-    def read(point: Array, state: Array | None) -> tuple[Array, Array, Array]:
-        scope = anchor_scope(problem, point) if state is None else problem.scope(point, state, 0.0)
-        switches = [jnp.zeros(0)]
-
-        def note(switch: Array) -> tuple[Array, Array]:
-            switches.append(jnp.ravel(switch)[: None if switch.size <= MOST_SEPARATE else 1])
-            return _SHARP
-
-        initial = rounded_initial(problem, scope, note) if anchored else jnp.zeros(())
-        return (initial, jnp.concatenate(switches), problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0))
-
-    def probe(point: Array, normals: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        dynamics = simulator.dynamics(point)
-        shaken = dynamics.start + math.sqrt(problem.box.high[0]) * dynamics.noise(dynamics.start, 0.0, normals)
-        return read(point, None), read(point, shaken)
-
-    points, pilot = points[:1024], labels[:1024].astype(float)
-    normals = rng.standard_normal((len(points), problem.noises), simulator.dtype)
-    with precision(simulator.double):
-        here, shaken = jax.device_get(jax.jit(jax.vmap(probe))(points.astype(simulator.dtype), normals))
-    switches, walls = (
-        tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True)) for k in (1, 2)
-    )
-    deviation = robust_scale(pilot) or 1.0
-    form = Form("output" if "output" in problem.terms else "free", float(pilot.mean()), deviation, deviation, (), walls)
-    if not anchored:
-        return replace(form, walls=() if form.kind == "output" else walls)
-    change = (pilot - here[0]) / np.maximum(points[:, 0] / problem.box.high[0], 0.2)
-    residual = max(math.sqrt(np.mean(change**2)), 1e-3 * deviation)
-    return replace(form, kind="anchored", residual=residual, switches=switches)
-
-
-def _reach(before: np.ndarray, after: np.ndarray) -> float:
-    """How far noise moves a switch or, if only the drift moves it, how far it ranges over the box."""
-    for spread in (after - before, before - np.median(before), before):
-        spread = np.abs(spread[np.isfinite(spread)])
-        if spread.size and (typical := 1.5 * float(np.median(spread))) > 0:
-            return typical
-    return 1.0

@@ -207,10 +207,12 @@ class _Run:
             raise NumericalError(
                 f"training stopped at step {self.step}, and saved no model: "
                 + (
-                    f"initial, boundary or output is not finite at {self.problem.box.describe(flat[bad.argmax()])}"
+                    "initial, boundary, features or output is not finite at "
+                    f"{self.problem.box.describe(flat[bad.argmax()])}"
                     if bad.any()
                     else f"the weights overflowed on labels as large as {np.abs(labels).max():.3g}; "
                     "lower the rate, or narrow the ranges"
+                    + (", and keep training.weight finite and 0 or more" if "weight" in self.problem.terms else "")
                 )
             )
         self.state, self.step = state, self.step + count

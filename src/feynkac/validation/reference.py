@@ -48,7 +48,9 @@ class SimulatedReference:
 
     def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
         self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
-        self.simulator = simulator_for(problem, None, self.labels.double)
+        self.simulator = simulator_for(
+            problem, None if self.labels.bias is None else self.labels.scheme, self.labels.double
+        )
         self.steps = self.labels.time_steps
         if self.labels.bias is None:
             points = draw_inside(problem, mixed_points, 64, rng)

@@ -16,6 +16,10 @@ class Scheme(ABC):
     name: ClassVar[str]
     order: ClassVar[int | None]
     """The weak order, or None if a step of any length is exact."""
+    turnable: ClassVar[bool] = True
+    """Whether its normals act alike, so that turning them towards what matters most can pay."""
+    stride: ClassVar[int] = 1
+    """How many of the drift's time scales one step may span."""
 
     def __init__(self, dynamics: Dynamics, length: Array):
         self.dynamics, self.length = dynamics, length

@@ -74,7 +74,7 @@ def step_near_bounds(
     distance = bounds.distance(mean)
     side = jnp.where(mean - bounds.lower <= bounds.upper - mean, 1.0, -1.0)
     spread = jnp.clip(ratio(root(variance), distance), 1e-6, 1e15) ** 2
-    anchored = mean + side * distance * (_unit_mean_draw(spread, side * normal) - 1)
+    anchored = mean + side * distance * relative_change(spread, side * normal)
     drawn = jnp.where(bounds.bounded, jnp.where(jnp.isinf(distance), mean, anchored), mean)
     drawn += jnp.where(jnp.isinf(distance), root(variance) * normal, 0.0)
     near = jnp.where(bounds.bounded, (spread > _NEAR) | (distance <= 0), 0.0)
@@ -82,12 +82,14 @@ def step_near_bounds(
     return drawn, affected.astype(near.dtype) @ near > 0
 
 
-def _unit_mean_draw(variance: Array, normal: Array) -> Array:
-    """A non-negative number with mean 1 and this variance, which grows with `normal`."""
-    inverse = 2 / jnp.minimum(variance, _SWITCH)
-    square = inverse - 1 + jnp.sqrt(inverse * (inverse - 1))
-    quadratic = (jnp.sqrt(square) + normal) ** 2 / (1 + square)
+def relative_change(variance: Array, normal: Array) -> Array:
+    """A number of at least −1 with mean 0 and this variance, which grows with `normal`."""
+    half = jnp.minimum(variance, _SWITCH) / 2
+    rest = jnp.sqrt(1 - half)
+    scale = half / (1 + rest)
+    quadratic = jnp.maximum(2 * jnp.sqrt(scale * rest) * normal + scale * (normal * normal - 1), -1)
     positive = 2 / (variance + 1)
     above = jnp.maximum(jax.scipy.special.erfc(normal * 0.5**0.5) / 2, 1e-30)
-    exponential = jnp.maximum(jnp.log(positive / above), 0.0) / positive
-    return jnp.where(variance <= _SWITCH, quadratic, exponential)
+    exponential = jnp.maximum(jnp.log(positive / above), 0.0) - positive
+    # One quotient, which XLA stores instead of fusing all of this into each of its readers.
+    return jnp.where(variance <= _SWITCH, quadratic, exponential) / jnp.where(variance <= _SWITCH, 1, positive)

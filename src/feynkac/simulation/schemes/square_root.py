@@ -1,0 +1,114 @@
+"""One square-root variance that drives all other states, as in Heston's model: Itô, weak order 2.
+
+A step draws the variance's end from Andersen's (2008) quadratic-exponential law and, given that, its integral
+from an inverse Gaussian law. The pair has its exact means and covariance, however long the step. The variance's
+own equation then gives its noise, and the other states are normal. Where Feller's condition fails by far, the
+order shows only on short steps.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.problem.problem import Problem
+from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.linear import ratio, root
+from feynkac.simulation.schemes.base import Scheme
+from feynkac.simulation.schemes.bounds import relative_change
+from feynkac.simulation.structure import Structure, union
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_TINY = 1e-30
+
+
+class SquareRoot(Scheme):
+    name = "square-root"
+    order = 2
+    turnable = False
+    stride = 8
+
+    @staticmethod
+    def applies(problem: Problem, structure: Structure) -> bool:
+        if structure.variance is None or problem.dimension == 1 or not structure.correlation.constant:
+            return False
+        drift = union(structure.drift)
+        return drift.affine and drift.states in (0, 1 << structure.variance)
+
+    @staticmethod
+    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
+        return 1, 3 + (problem.noises if problem.noises > 1 else 0)
+
+    @staticmethod
+    def work(problem: Problem, structure: Structure) -> int:
+        return 200 + 2 * problem.dimension * (problem.noises + 3)
+
+    def __init__(self, dynamics: Dynamics, length: Array):
+        super().__init__(dynamics, length)
+        index = self.index = dynamics.structure.variance or 0
+        # Under a root of −x, the variance is −x.
+        side = self.side = jnp.where(jnp.isinf(dynamics.lower[index]) & jnp.isfinite(dynamics.upper[index]), -1, 1)
+        unit = side * np.eye(len(dynamics.start))[index]
+        offset, self.slope = jax.jvp(lambda x: dynamics.drift(x, 0.0), (0 * unit,), (unit,))
+        self.trend = length * offset
+        matrix = dynamics.matrix(unit, 0.0)
+        self.vol = root(matrix[index] @ matrix[index])
+        direction = ratio(side * matrix[index], self.vol)
+        if matrix.shape[1] == 1:
+            direction = jnp.where(side * matrix[index] < 0, -1.0, 1.0)
+            # With one noise there is no other to fall back on, so the variance keeps a trace of it.
+            self.vol = jnp.maximum(self.vol, 1e-9)
+        self.along = ratio(matrix @ direction, self.vol)
+        self.across = matrix - (matrix @ direction)[:, None] * direction
+        self.growth = side * self.slope[index]
+        self._moments(side * offset[index])
+
+    def _moments(self, inflow: Array) -> None:
+        """For the end and the integral: means and covariances, each as `[factor of the start, constant]`."""
+
+        def lasting(time: Array) -> Array:
+            rate = self.growth * time
+            return time * jnp.where(rate == 0, 1.0, ratio(jnp.expm1(rate), rate))
+
+        def mean(time: Array) -> Array:
+            return jnp.stack([jnp.exp(self.growth * time), inflow * lasting(time)])
+
+        times = self.length * (_NODES + 1) / 2
+        weighted = mean(times) * self.length * _WEIGHTS / 2
+        # What a shock at each time leaves at the end, and adds to the integral.
+        left, added = self.vol * jnp.exp(self.growth * (self.length - times)), self.vol * lasting(self.length - times)
+        self.end, self.integral = mean(self.length), weighted @ np.ones(len(_NODES))
+        self.covariances = [weighted @ product for product in (left * left, left * added, added * added)]
+
+    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+        variance, normals = self.side * state[self.index], normals[0]
+        end, integral, of_end, between, of_integral = (
+            factor * variance + constant for factor, constant in (self.end, self.integral, *self.covariances)
+        )
+        size = jnp.maximum(end, 1e-18)
+        rise = jnp.maximum(end, 0) * relative_change(jnp.clip(of_end / (size * size), _TINY, 1 / _TINY), normals[0])
+        regression = jnp.where(of_end > 0, between / jnp.maximum(of_end, _TINY), 0.0)
+        likely = jnp.maximum(integral + regression * rise, 1e-18)
+        # What the end leaves unexplained is shared out in proportion to the integral, as for a branching process.
+        spread = jnp.maximum(of_integral - regression * between, 0) / jnp.maximum(integral * likely, _TINY)
+        excess = regression * rise + likely * _inverse_gaussian_change(spread, normals[-2], normals[-1])
+        integral += excess
+        moved = state + self.trend + self.slope * integral + self.along * (rise - self.growth * excess)
+        if len(normals) > 3:
+            moved += root(integral) * (self.across @ normals[1:-2])
+        return jnp.where(np.arange(len(state)) == self.index, self.side * (end + rise), moved)
+
+
+def _inverse_gaussian_change(variance: Array, normal: Array, other: Array) -> Array:
+    """An inverse Gaussian number of mean 1 and this variance, less 1.
+
+    These are the two roots of Michael, Schucany and Haas (1976). The normal's sign picks between them as often as
+    it can, which keeps the draw nearly smooth in it.
+    """
+    half = jnp.minimum(variance, 1e12) * normal * normal / 2
+    above = half + jnp.sqrt(half * (half + 2))
+    larger = (normal > 0) & ((1 + jax.lax.erf(other * math.sqrt(0.5))) * (2 + above) < 4)
+    # XLA stores a quotient instead of fusing it into each of its readers, whose code would not vectorise.
+    return above / jnp.where(larger, 1, -1 - above)
