@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,6 +71,11 @@ def read_reference(path: Path, problem: feynkac.Problem) -> tuple[np.ndarray, np
 
 def paper_error(values: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean(np.abs(values - truth) / (1 + np.abs(truth))))
+
+
+def fastest(function, repeats=3) -> float:
+    """The least of several times, in seconds, so that compilation and other load do not count."""
+    return min(timeit.repeat(function, number=1, repeat=repeats))
 
 
 def show(name: str, **figures: object) -> None:

@@ -60,6 +60,32 @@ def heston(right, spot, strike, maturity, rate, dividend, v0, kappa, theta, xi, 
     return option.NPV()
 
 
+def _basket_option(combined, spot, maturity, rate, dividend, vol):
+    processes = [process(s, maturity, rate, q, v) for s, q, v in zip(spot, dividend, vol, strict=True)]
+    return ql.BasketOption(combined, _EXPIRY), processes
+
+
+def correlations(correlation, count):
+    matrix = np.broadcast_to(correlation, (count, count)).copy()
+    np.fill_diagonal(matrix, 1)
+    return ql.Matrix(matrix.tolist())
+
+
+def basket(right, spot, weight, strike, maturity, rate, dividend, vol, correlation):
+    combined = ql.AverageBasketPayoff(payoff(right, strike), ql.Array([float(each) for each in weight]))
+    option, processes = _basket_option(combined, spot, maturity, rate, dividend, vol)
+    option.setPricingEngine(ql.ChoiBasketEngine(processes, correlations(correlation, len(spot)), 20))
+    return option.NPV()
+
+
+def worst_of_two(spot, strike, maturity, rate, dividend, vol, correlation):
+    # The engine leaves dividends out, so they go into the spots.
+    spot = np.multiply(spot, np.exp(-np.multiply(dividend, maturity)))
+    option, processes = _basket_option(ql.MinBasketPayoff(payoff("put", strike)), spot, maturity, rate, [0, 0], vol)
+    option.setPricingEngine(ql.StulzEngine(*processes, correlation))
+    return option.NPV()
+
+
 def implied_vol(right, price, forward, strike, maturity):
     """From an undiscounted price."""
     kind = ql.Option.Call if right == "call" else ql.Option.Put
@@ -91,3 +117,36 @@ def _vecer(start, carry, spread, nodes):
         bands = [np.r_[0, 0, -above], np.r_[1, 1 - centre, 1], np.r_[-below, 0, 0]]
         values = solve_banded((1, 1), np.array(bands), known)
     return float(CubicSpline(z, values)(start))
+
+
+def each(pricer, trades):
+    """The pricer on every row of a table."""
+    return np.array([pricer(**dict(zip(trades, row, strict=True))) for row in zip(*trades.values(), strict=True)])
+
+
+def random_trades(name, count, rng):
+    """Trades for black-scholes, asian or barrier, uniform over what the shipped models promise."""
+    spot = 10 ** rng.uniform(0, 4, count)
+    trades = {"right": rng.choice(["call", "put"], count), "spot": spot, "strike": spot * rng.uniform(0.7, 1.3, count)}
+    ranges = {"maturity": (0, 2), "rate": (-0.02, 0.2), "dividend": (0, 0.1), "vol": (0.08, 0.6)}
+    trades |= {term: rng.uniform(*ends, count) for term, ends in ranges.items()}
+    if name == "barrier":
+        level = rng.uniform(0.7, 1.3, count)
+        kind = np.char.add(np.where(level < 1, "down", "up"), rng.choice(["_in", "_out"], count))
+        trades |= {"barrier_type": kind, "barrier": spot * level, "rebate": spot * rng.uniform(0, 0.05, count)}
+    return trades
+
+
+def heston_sample(count, rng):
+    """Out-of-the-money trades from −2.5 to 1.5 standard deviations, worth over 1e-4 of spot; prices; implied vols."""
+    ranges = {"maturity": (0.02, 2.5), "v0": (0.01, 0.4), "kappa": (0.2, 20), "theta": (0.01, 0.3), "xi": (0.1, 4)}
+    trades = {term: rng.uniform(*ends, count) for term, ends in (ranges | {"rho": (-0.95, 0.2)}).items()}
+    t, v0, kappa, theta = (trades[term] for term in ("maturity", "v0", "kappa", "theta"))
+    spread = np.sqrt(theta * t - (v0 - theta) * np.expm1(-kappa * t) / kappa)
+    strike, ones = np.exp(spread * rng.uniform(-2.5, 1.5, count)), np.ones(count)
+    right = np.where(strike < 1, "put", "call")
+    trades |= {"right": right, "spot": ones, "strike": strike, "rate": 0 * ones, "dividend": 0 * ones}
+    prices = each(heston, trades)
+    kept = prices > 1e-4
+    vols = list(map(implied_vol, right[kept], prices[kept], ones[kept], strike[kept], t[kept]))
+    return {term: column[kept] for term, column in trades.items()}, prices[kept], np.array(vols)

@@ -1,10 +1,9 @@
 """Derivatives, calibration, Sobol indices and large tables."""
 
-import time
 from functools import cache
 
 import numpy as np
-from harness import PROBLEMS, WORK, command, exact, parser, show, train
+from harness import PROBLEMS, WORK, command, exact, fastest, parser, show, train
 from scipy.optimize import least_squares
 from scipy.stats import norm
 
@@ -69,15 +68,9 @@ def calibration(scale):
     paths, inputs = 64, {"t": table["t"], "x": table["x"], "sigma": truth[0], "K": truth[1]}
     while np.sqrt(np.mean(feynkac.simulate(model.problem, inputs, paths=paths).stderr ** 2)) > model.accuracy.rms_error:
         paths *= 2
-    fast, slow = (min(_timed(fit) for _ in range(3)) for fit in (by_model, by_simulation))
+    fast, slow = fastest(by_model), fastest(by_simulation)
     apart = np.abs(by_model() - by_simulation()).max()
     show("calibration speed", model_seconds=fast, simulate_seconds=slow, ratio=slow / fast, paths=paths, apart=apart)
-
-
-def _timed(function):
-    started = time.perf_counter()
-    function()
-    return time.perf_counter() - started
 
 
 def sobol(scale):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from feynkac.cores import reserve_threads
 
 if TYPE_CHECKING:
+    from feynkac import market
     from feynkac.analysis.calibration import Calibration, calibrate
     from feynkac.analysis.sobol import Sensitivity, sensitivity
     from feynkac.analysis.uncertainty import Uncertainty, uncertainty
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from feynkac.problem.loading import list_problems, load_problem
     from feynkac.problem.problem import Problem
     from feynkac.simulation.monte_carlo import Estimate, simulate
+    from feynkac.tables.quotes import read_quotes
     from feynkac.training.run import Interrupted, train
     from feynkac.validation.validate import validate
 
@@ -39,6 +41,7 @@ _MODULES = {
     "problem.loading": ("list_problems", "load_problem"),
     "problem.problem": ("Problem",),
     "simulation.monte_carlo": ("Estimate", "simulate"),
+    "tables.quotes": ("read_quotes",),
     "training.run": ("Interrupted", "train"),
     "validation.validate": ("validate",),
 }
@@ -59,8 +62,10 @@ __all__ = [
     "list_problems",
     "load_model",
     "load_problem",
+    "market",
     "plot",
     "plot_result",
+    "read_quotes",
     "report",
     "sensitivity",
     "simulate",
@@ -73,6 +78,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("feynkac")
+    if name == "market":
+        return import_module("feynkac.market")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"feynkac.{module}"), name)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feynkac.analysis.diagnosis import diagnose, lack_of_fit
-from feynkac.analysis.fitting import Fit
+from feynkac.analysis.fitting import Fit, solution_for
 from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
 from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.model.accuracy import align
@@ -18,13 +18,12 @@ from feynkac.model.model import Model, Table
 from feynkac.names import match_names, split_names
 from feynkac.options import check_whole
 from feynkac.problem.box import as_numbers
-from feynkac.simulation.monte_carlo import simulate_points
 from feynkac.validation.reference import rms
 
 log = logging.getLogger("feynkac")
 
 MAX_UNKNOWNS = 500
-_CHECK_PATHS, _CHECK_ROWS = 8192, 500
+_CHECK_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -139,12 +138,18 @@ def calibrate(  # type: ignore[misc]
         raise FeynkacError(f"{place(int(sd.argmin()))}: sd must be above 0, not {sd.min():g}")
     for row, position in np.argwhere(box.outside(points))[:1]:
         raise FeynkacError(f"{place(row)}: {box.complain(points[row], position)}")
-    starts = min(2 + len(positions), 8) if starts is None else check_whole("starts", starts, 1, 1000)
+    starts = default_starts(len(positions)) if starts is None else check_whole("starts", starts, 1, 1000)
     check_whole("seed", seed, 0)
 
     def solve(rows: Any) -> Calibration:
-        data = Fit(model, points[rows], observed[rows], None if sd is None else sd[rows], positions)
-        return _solve(data, starts, seed, check, posterior)
+        data = Fit(
+            solution_for(model, model.measured().typical_error),
+            points[rows],
+            observed[rows],
+            None if sd is None else sd[rows],
+            positions,
+        )
+        return judge(data, data.solve(starts, seed), seed, check, posterior)
 
     if group is None:
         return solve(slice(None))
@@ -179,27 +184,31 @@ def _unknowns(model: Model, fit: str | Sequence[str] | None, given: set[int]) ->
     return np.array(positions)
 
 
-def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Calibration:
-    problem = fit.model.problem
-    names = np.array(problem.columns)[fit.positions].tolist()
-    best, *others = fit.solve(starts, seed)
+def default_starts(unknowns: int) -> int:
+    return min(2 + unknowns, 8)
+
+
+def judge(fit: Fit, optima: list[np.ndarray], seed: int, check: bool, posterior: bool = False) -> Calibration:
+    """The best of the optima, with what it is worth."""
+    names = np.array(fit.surface.box.columns)[fit.positions].tolist()
+    best, *others = optima
     fitted, jacobian = fit.linearise(best)
     residuals, stretch, warnings = fit.observed - fitted, fit.stretch(best), []
     found = diagnose(fit, residuals, jacobian)
 
     systematic, rmse_simulated, simulation_noise = found.systematic, None, None
-    if check and not problem.can_simulate:
+    if check and not fit.surface.can_simulate:
         warnings.append("Not checked by simulation, which needs the problem's Python functions: pass it to load_model.")
     elif check:
         rows = np.unique(np.linspace(0, len(fitted) - 1, _CHECK_ROWS).astype(int))
-        estimate = simulate_points(problem, fit.at(best)[rows], _CHECK_PATHS, rng=np.random.default_rng([seed, 5]))
-        rmse_simulated, simulation_noise = rms(fit.observed[rows] - estimate.u), rms(estimate.stderr)
+        truth, doubt = fit.surface.simulate(fit.at(best)[rows], np.random.default_rng([seed, 5]))
+        rmse_simulated, simulation_noise = rms(fit.observed[rows] - truth), rms(doubt)
         # The simulation shows the network's error just here, which may be more than the box's average.
         response = found.response[:, rows] * len(fitted) / len(rows)
-        shift = (response @ (fitted[rows] - estimate.u)) ** 2 - 4 * response**2 @ estimate.stderr**2
+        shift = (response @ (fitted[rows] - truth)) ** 2 - 4 * response**2 @ doubt**2
         systematic = np.sqrt(np.maximum(systematic**2, shift))
-        gap = rms(fitted[rows] - estimate.u)
-        if gap > 3 * math.hypot(fit.model.measured().typical_error, simulation_noise):
+        gap = rms(fitted[rows] - truth)
+        if gap > 3 * math.hypot(fit.surface.error, simulation_noise):
             warnings.append(f"The model differs from simulation by {gap:.2g} here, more than its usual error.")
 
     unknown = np.sqrt((found.blind**2).sum(axis=0)) > 0.1
@@ -217,7 +226,7 @@ def _solve(fit: Fit, starts: int, seed: int, check: bool, posterior: bool) -> Ca
     ]
     misfit = lack_of_fit(fit, residuals, bool(at_bounds))
     if misfit:
-        warnings.append(f"No parameters in the trained box fit these data: {misfit}.")
+        warnings.append(f"{fit.surface.misfit}: {misfit}.")
     if at_bounds:
         warnings.append(f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}.")
     if blind:
@@ -252,7 +261,7 @@ def _rivals(
     fit: Fit, best: np.ndarray, others: list[np.ndarray], residuals: np.ndarray, stderr: np.ndarray, noise: float
 ) -> list[np.ndarray]:
     """Other optima that lie far from the best and fit about as well."""
-    slack = 4 * (noise**2 + len(residuals) * fit.model.measured().typical_error ** 2)
+    slack = 4 * (noise**2 + len(residuals) * fit.surface.error**2)
     least = np.sum((fit.weights * residuals) ** 2)
     far = [other for other in others if (np.abs(other - best) > 4 * stderr + 1e-4).any()]
     return [o for o in far if np.sum((fit.weights * (fit.observed - fit.linearise(o)[0])) ** 2) < least + slack]

@@ -31,7 +31,7 @@ class Diagnosis:
 
 
 def diagnose(fit: Fit, residuals: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
-    (count, unknowns), weights, error = jacobian.shape, fit.weights, fit.model.measured().typical_error
+    (count, unknowns), weights, error = jacobian.shape, fit.weights, fit.surface.error
     left, sizes, right = np.linalg.svd(weights[:, None] * jacobian, full_matrices=count < unknowns)
     sizes = np.pad(sizes, (0, unknowns - len(sizes)))
     if fit.sd is not None:
@@ -49,8 +49,8 @@ def diagnose(fit: Fit, residuals: np.ndarray, jacobian: np.ndarray) -> Diagnosis
 
 def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:
     """Why no parameters in the box explain the data, if they do not."""
-    accuracy, (count, unknowns) = fit.model.measured(), (len(residuals), len(fit.positions))
-    error, rmse = 3 * accuracy.typical_error, math.sqrt(np.mean(residuals**2))
+    surface, (count, unknowns) = fit.surface, (len(residuals), len(fit.positions))
+    error, rmse = 3 * surface.error, math.sqrt(np.mean(residuals**2))
     if fit.sd is not None:
         chi_square, freedom = np.sum((residuals / np.hypot(fit.sd, error)) ** 2), max(count - unknowns, 1)
         if special.chdtrc(freedom, chi_square) < _RARE:
@@ -58,8 +58,8 @@ def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:
         return None
     if rmse < 2 * error:
         return None
-    if rmse > accuracy.deviation:
-        return f"the residuals ({rmse:.3g}) are larger than all variation of u in the box ({accuracy.deviation:.3g})"
+    if rmse > surface.deviation:
+        return f"the residuals ({rmse:.3g}) are larger than all variation of u in the box ({surface.deviation:.3g})"
 
     # With no sd, only a pattern tells a misfit from noise: regress the residuals on the known inputs.
     known = np.delete(np.column_stack([fit.points, fit.observed - residuals]), fit.positions, axis=1)

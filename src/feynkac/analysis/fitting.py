@@ -1,10 +1,9 @@
 """Weighted least squares through a model, in float64, with the unknowns scaled to the unit cube."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -14,10 +13,13 @@ from scipy.stats import qmc
 
 from feynkac.model.model import Model
 from feynkac.precision import precision
+from feynkac.problem.box import Box
+from feynkac.simulation.monte_carlo import simulate_points
 
 # Candidates for each start, and the most rows that rank them.
 _CANDIDATES, _RANKING_ROWS = 8, 64
 _MOST_ROWS_AT_ONCE = 4096
+_CHECK_PATHS = 8192
 # As a share of each range. Most of a descent's steps polish its last digits, which once for each optimum is enough.
 _SAME_OPTIMUM = 5e-3
 
@@ -26,22 +28,62 @@ class _KnownOptimum(Exception):
     """A descent has come to where an earlier one ended."""
 
 
+class Surface(Protocol):
+    """What is fitted: a function of points, with a known error."""
+
+    box: Box
+    error: float
+    """Its typical distance from the truth."""
+    deviation: float
+    """About how much it varies over the box."""
+    misfit: str
+    """How to say that it does not explain the data."""
+    can_simulate: bool
+    with_gradients: Any
+    """Compiled: many points → their values and gradients."""
+
+    def value(self, point: Array) -> Array:
+        """At one point, in JAX."""
+
+    def evaluate(self, points: np.ndarray) -> np.ndarray: ...
+
+    def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The truth by Monte Carlo, and its standard errors."""
+
+
+class Solution:
+    """A model's u as a surface, with the network itself in float64."""
+
+    misfit = "No parameters in the trained box fit these data"
+
+    def __init__(self, model: Model):
+        self.model, self.box, self.can_simulate = model, model.problem.box, model.problem.can_simulate
+        self.error, self.deviation = model.measured().typical_error, model.measured().deviation
+        self._weights: Any = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
+        self.with_gradients = jax.jit(jax.vmap(jax.value_and_grad(self.value)))
+
+    def value(self, point: Array) -> Array:
+        return self.model.at_point(self._weights, point)
+
+    def evaluate(self, points: np.ndarray) -> np.ndarray:
+        return self.model.evaluate(points)
+
+    def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        estimate = simulate_points(self.model.problem, points, _CHECK_PATHS, rng=rng)
+        return estimate.u, estimate.stderr
+
+
 @lru_cache(maxsize=4)
-def in_float64(model: Model) -> tuple[Callable[[Array], Array], Callable[[np.ndarray], tuple[Array, Array]]]:
-    """u at one point, and values with gradients at many, with the network itself in float64."""
-    weights: Any = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
-
-    def value(point: Array) -> Array:
-        return model.at_point(weights, point)
-
-    return value, jax.jit(jax.vmap(jax.value_and_grad(value)))
+def solution_for(model: Model, error: float) -> Solution:
+    """Shared, so that what it has compiled is too, until the model's `error` is measured anew."""
+    return Solution(model)
 
 
 @dataclass(frozen=True)
 class Fit:
     """One data set, and the columns of its points that are unknown."""
 
-    model: Model
+    surface: Surface
     points: np.ndarray
     observed: np.ndarray
     sd: np.ndarray | None
@@ -52,15 +94,22 @@ class Fit:
         """Relative weights of the residuals, with a mean square of 1."""
         if self.sd is None:
             return np.ones(len(self.observed))
-        inverse = 1 / np.hypot(self.sd, self.model.measured().typical_error)
+        inverse = 1 / np.hypot(self.sd, self.surface.error)
         return inverse / np.sqrt(np.mean(inverse**2))
 
     def values(self, unit: np.ndarray) -> np.ndarray:
-        return self.model.problem.box.from_unit(unit, self.positions)
+        return self.surface.box.from_unit(unit, self.positions)
+
+    def units(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `values`."""
+        box = self.surface.box
+        ends = np.array([values, box.low[self.positions], box.high[self.positions]])
+        scaled, low, high = np.log(ends, out=ends, where=box.log[self.positions])
+        return np.clip((scaled - low) / (high - low), 0, 1)
 
     def stretch(self, unit: np.ndarray) -> np.ndarray:
         """The derivative of each unknown in its unit coordinate."""
-        return self.model.problem.box.stretch(self.values(unit), self.positions)
+        return self.surface.box.stretch(self.values(unit), self.positions)
 
     def at(self, unit: np.ndarray) -> np.ndarray:
         points = self.points.copy()
@@ -73,7 +122,7 @@ class Fit:
         size = min(max(32, 1 << (count - 1).bit_length()), _MOST_ROWS_AT_ONCE)
         padded = np.resize(points, (-(-count // size), size, points.shape[1]))
         with precision(True):
-            values, gradients = zip(*map(in_float64(self.model)[1], padded), strict=True)
+            values, gradients = zip(*map(self.surface.with_gradients, padded), strict=True)
         jacobian = np.concatenate([np.asarray(gradient)[:, self.positions] for gradient in gradients])
         return np.concatenate(values)[:count], jacobian[:count] * self.stretch(unit)
 
@@ -83,14 +132,14 @@ class Fit:
         rows = np.unique(np.linspace(0, len(self.points) - 1, _RANKING_ROWS).astype(int))
         trial = np.tile(self.points[rows], (len(candidates), 1, 1))
         trial[..., self.positions] = self.values(candidates)[:, None]
-        misses = self.model.evaluate(trial.reshape(-1, trial.shape[-1])).reshape(len(trial), -1) - self.observed[rows]
+        misses = self.surface.evaluate(trial.reshape(-1, trial.shape[-1])).reshape(len(trial), -1) - self.observed[rows]
         ranking = np.argsort(((misses * self.weights[rows]) ** 2).sum(axis=1))
 
         return self.descend(candidates[ranking[:starts]])
 
     def descend(self, starts: np.ndarray) -> list[np.ndarray]:
         """The distinct optima that these starts lead to, best first."""
-        weights = self.weights / self.model.measured().deviation
+        weights = self.weights / self.surface.deviation
 
         @lru_cache(maxsize=1)
         def both(unit: bytes) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.special import expit, logit
 
-from feynkac.analysis.fitting import Fit, in_float64
+from feynkac.analysis.fitting import Fit
 from feynkac.errors import FeynkacError
 from feynkac.precision import precision
 
@@ -48,9 +48,9 @@ def sample_posterior(fit: Fit, optima: list[np.ndarray], spread: np.ndarray, noi
     """The prior is uniform in the box (in the logarithm, for a log-scaled input). Chains start near `optima`."""
     import blackjax
 
-    box, value = fit.model.problem.box, in_float64(fit.model)[0]
+    box, value = fit.surface.box, fit.surface.value
     # As in the standard errors, the network's error counts as if all rows shared it.
-    shared = fit.model.measured().typical_error * len(fit.points) ** 0.5
+    shared = fit.surface.error * len(fit.points) ** 0.5
     sd = np.hypot(noise if fit.sd is None else fit.sd, shared)
     log, ends = box.log[fit.positions], np.array([box.low, box.high])[:, fit.positions]
     low, high = np.log(ends, out=ends, where=log)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from feynkac.cli import analyses, export, models, queries
+from feynkac.cli import analyses, export, market, models, queries
 from feynkac.errors import FeynkacError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command()(analyses.calibrate)
 app.command()(analyses.uncertainty)
 app.command()(analyses.sensitivity)
 app.command()(analyses.plot)
+app.add_typer(market.app, name="market")
 app.command()(export.export)
 
 

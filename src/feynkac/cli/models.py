@@ -21,6 +21,7 @@ from feynkac.cli.shared import (
     open_problem,
     protect,
 )
+from feynkac.errors import FeynkacError
 
 if TYPE_CHECKING:
     from feynkac.model.accuracy import Accuracy
@@ -36,21 +37,30 @@ def _record(accuracy: "Accuracy") -> dict[str, Any]:
 
 
 def list_builtins(output: Output = None, as_json: Json = False) -> None:
-    """List the built-in problems."""
+    """List the built-in problems, and which of them come trained."""
+    from feynkac.model.model import shipped_models
     from feynkac.problem.loading import list_problems
 
     problems = list_problems()
     width = max(map(len, problems))
-    answer(output, as_json, "\n".join(f"{name:{width}}  {text}" for name, text in problems.items()), problems)
+    lines = [f"{name:{width}}  {text}" for name, text in problems.items()]
+    answer(
+        output, as_json, "\n".join([*lines, "", f"Shipped as trained models: {', '.join(shipped_models())}"]), problems
+    )
 
 
-def show(source: Source, output: Output = None, as_json: Json = False) -> None:
+def show(
+    source: Source,
+    shipped: Annotated[bool, Option("--model", help="Show the shipped model of this name, not its problem.")] = False,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
     """Print a problem file to copy, or what a model holds."""
     from feynkac.model import summary
     from feynkac.problem.loading import problem_text
 
     protect(output, source)
-    if not is_model(source):
+    if not (shipped or is_model(source)):
         answer(output, as_json, problem_text(source), open_problem(source, None).to_dict())
         return
     model = open_model(source)
@@ -133,9 +143,12 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Measure a model's error on fresh points."""
+    from feynkac.model.model import is_shipped
     from feynkac.validation.validate import validate
 
     protect(output, model)
+    if save and is_shipped(model):
+        raise FeynkacError(f"{model} is a shipped model, which --save cannot change")
     loaded = open_model(model)
     loaded.accuracy = accuracy = validate(loaded, time, seed)
     if save:

@@ -32,7 +32,7 @@ TableFile = Annotated[
 Prefix = Annotated[str, Option(help="Put this in front of the results' column names.", show_default=False)]
 
 
-def _source(table: str | None, at: list[str] | None) -> str | None:
+def table_or_pipe(table: str | None, at: list[str] | None) -> str | None:
     """With neither a table nor --at, a table is awaited from a pipe."""
     return "-" if table is None and not at and not sys.stdin.isatty() else table
 
@@ -74,7 +74,7 @@ def evaluate(
         return np.column_stack(columns)[:, kept]
 
     names = [prefix + results[index] for index in kept]
-    answer_table(box, _source(table, at), values_at(box, at), names, answer, output, as_json)
+    answer_table(box, table_or_pipe(table, at), values_at(box, at), names, answer, output, as_json)
 
 
 def simulate(
@@ -107,4 +107,4 @@ def simulate(
         return np.column_stack([estimate.u, estimate.stderr])
 
     names = [prefix + "u", prefix + "stderr"]
-    answer_table(problem.box, _source(table, at), values_at(problem.box, at), names, answer, output, as_json)
+    answer_table(problem.box, table_or_pipe(table, at), values_at(problem.box, at), names, answer, output, as_json)

@@ -36,7 +36,7 @@ def _picture(path: Path | None) -> Path | None:
     return path
 
 
-ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file, or the name of a shipped model.")]
 Source = Annotated[str, Argument(metavar="PROBLEM_OR_MODEL", help="A problem file, a built-in name or a model file.")]
 Output = Annotated[
     Path | None, Option("--output", "-o", callback=_not_a_table, help="Write here instead of to standard output.")
@@ -52,7 +52,9 @@ At = Annotated[
     list[str] | None,
     Option("--at", metavar="NAME=VALUE", help="One value for an input or column. An array takes one number or a list."),
 ]
-Scheme = Annotated[str | None, Option(help="exact, affine, second-order or euler. By default, the best that applies.")]
+Scheme = Annotated[
+    str | None, Option(help="exact, affine, square-root, second-order or euler. By default, the best that applies.")
+]
 SdeSteps = Annotated[int | None, Option(help="Time steps on each path. By default, chosen by measuring the bias.")]
 
 
@@ -101,10 +103,11 @@ def is_model(source: str) -> bool:
 
 
 def open_model(source: str) -> "Model":
-    from feynkac.model.model import load_model
+    from feynkac.model.model import is_shipped, load_model
     from feynkac.problem.loading import list_problems
 
-    if not is_model(source) and (source.endswith(".toml") or source in list_problems()):
+    a_problem = source.endswith(".toml") or source in list_problems()
+    if a_problem and not is_model(source) and not is_shipped(source):
         raise FeynkacError(f"{source} is a problem, not a model; make one with: feynkac train PROBLEM -o MODEL")
     return load_model(source)
 

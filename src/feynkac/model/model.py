@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -30,6 +31,7 @@ Table = Mapping[str, ArrayLike] | Any
 
 # Batches are padded to one of these, since each new size is compiled anew.
 _BATCHES = (1, 128, 2048)
+_SHIPPED = Path(__file__).with_name("shipped")
 
 
 class Model:
@@ -164,9 +166,25 @@ class _Description:
     accuracy: Accuracy | None
 
 
+def shipped_models() -> list[str]:
+    return sorted(path.stem for path in _SHIPPED.glob("*.safetensors"))
+
+
+def is_shipped(source: PathLike) -> bool:
+    """Whether this names a shipped model. A file of that name comes first."""
+    return source in shipped_models() and not Path(source).is_file()
+
+
+def load_shipped(name: str) -> Model:
+    return load_model(_SHIPPED / f"{name}.safetensors")
+
+
 def load_model(path: PathLike, problem: Problem | None = None) -> Model:
-    """Read a model file. Pass its `problem` again only to simulate coefficients that are Python functions."""
-    found, weights = storage.read(path, "model")
+    """Read a model file, or the shipped model of that name.
+
+    Pass its `problem` again only to simulate coefficients that are Python functions.
+    """
+    found, weights = storage.read(_SHIPPED / f"{path}.safetensors" if is_shipped(path) else path, "model")
     with located(str(path)):
         try:
             stored = TypeAdapter(_Description).validate_python(found)

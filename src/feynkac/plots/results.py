@@ -11,7 +11,9 @@ from feynkac.analysis.sobol import Sensitivity
 from feynkac.analysis.uncertainty import Uncertainty
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
+from feynkac.market.calibration import MarketFit
 from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure, save
+from feynkac.plots.smiles import smiles
 
 _MOST_BARS = 20
 _MOST_PARAMETERS = 6
@@ -20,8 +22,10 @@ _MOST_PARAMETERS = 6
 def plot_result(
     result: Calibration | dict[object, Calibration] | Uncertainty | Sensitivity, output: PathLike | None = None
 ) -> Figure:
-    """Draw what `calibrate`, `uncertainty` or `sensitivity` returned."""
+    """Draw what `calibrate`, `market.fit`, `uncertainty` or `sensitivity` returned."""
     match result:
+        case MarketFit():
+            return save(smiles(result), output)
         case Calibration():
             return save(_calibration(result), output)
         case dict():

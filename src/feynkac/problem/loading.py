@@ -19,6 +19,11 @@ def list_problems() -> dict[str, str]:
     return {path.stem: tomllib.loads(path.read_text("utf-8"))["description"] for path in paths}
 
 
+def builtin_problem(name: str) -> Problem:
+    """The built-in problem, whatever file may have its name."""
+    return load_problem(_BUILTIN / f"{name}.toml")
+
+
 def problem_text(source: PathLike) -> str:
     """The text of a problem file, or of the built-in problem of that name."""
     path = Path(source)

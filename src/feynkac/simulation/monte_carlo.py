@@ -23,6 +23,7 @@ _STUDENT = 2.04
 # With a given number of paths, a bias that remains after this many steps is reported instead of removed.
 _PATIENCE = 256
 _ROWS_AT_ONCE = 1024
+_LONGEST_RUN = 64
 _WORK_AT_ONCE = 2**18
 
 
@@ -68,15 +69,17 @@ def simulate_points(
     problem: Problem,
     points: np.ndarray,
     paths: int | None = None,
-    tolerance: float | None = None,
+    tolerance: float | np.ndarray | None = None,
     rng: np.random.Generator | None = None,
     scheme: str | None = None,
     steps: int | None = None,
     place: Callable[[int], str] = lambda row: f"point {row}",
+    reuse: bool = False,
 ) -> Estimate:
+    """`tolerance` may be one for each point. With `reuse`, points that differ only in late columns share paths."""
     if paths is not None and tolerance is not None:
         raise FeynkacError("give paths or a tolerance, not both")
-    if tolerance is not None:
+    if tolerance is not None and not isinstance(tolerance, np.ndarray):
         check_positive("tolerance", tolerance)
     if steps is not None:
         check_whole("sde_steps", steps, 1, MAX_STEPS)
@@ -84,12 +87,23 @@ def simulate_points(
     each = 2 ** max(1, (-(-wanted // _REPLICATES) - 1).bit_length())
     _check_query(problem, points, place)
     simulator, rng = simulator_for(problem, scheme, True), rng or np.random.default_rng(0)
-    parts = [
-        _refine(simulator, points[first : first + _ROWS_AT_ONCE], each, tolerance, steps, rng)
-        for first in range(0, len(points), _ROWS_AT_ONCE)
-    ]
-    u, stderr, counts, levels = np.concatenate([np.empty((4, 0)), *parts], axis=1)
-    return Estimate(u, stderr, counts.astype(int), levels.astype(int))
+    runs = _runs(problem, points) if reuse and len(points) else np.arange(len(points))[:, None]
+    found = np.empty((4, len(points)))
+    for first in range(0, len(runs), _ROWS_AT_ONCE):
+        rows = runs[first : first + _ROWS_AT_ONCE]
+        allowed = None if tolerance is None else np.broadcast_to(tolerance, len(points))[rows]
+        found[:, rows] = _refine(simulator, points[rows], each, allowed, steps, rng)
+    return Estimate(found[0], found[1], *found[2:].astype(int))
+
+
+def _runs(problem: Problem, points: np.ndarray) -> np.ndarray:
+    """Rows `[runs, length]` that can share their paths. A short run repeats its rows."""
+    _, kinds, counts = np.unique(
+        np.delete(points, problem.late_columns, axis=1), axis=0, return_inverse=True, return_counts=True
+    )
+    length = min(2 ** int(np.ceil(np.log2(counts.mean()))), _LONGEST_RUN)
+    alike = np.split(np.argsort(kinds, kind="stable"), np.cumsum(counts)[:-1])
+    return np.concatenate([np.resize(rows, (-(-len(rows) // length), length)) for rows in alike])
 
 
 def _check_query(problem: Problem, points: np.ndarray, place: Callable[[int], str]) -> None:
@@ -104,20 +118,20 @@ def _check_query(problem: Problem, points: np.ndarray, place: Callable[[int], st
 
 def _refine(
     simulator: Simulator,
-    points: np.ndarray,
+    runs: np.ndarray,
     each: int,
-    tolerance: float | None,
+    tolerance: np.ndarray | None,
     fixed_steps: int | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Raise each point's steps and paths until its error is small enough: `[u, stderr, paths, steps]`."""
-    adaptive = fixed_steps is None and not simulator.exact
-    paths, steps = np.full(len(points), each), np.full(len(points), fixed_steps or 1)
+    """Raise each run's steps and paths until its errors are small enough: `[u, stderr, paths, steps]`."""
+    adaptive, points = fixed_steps is None and not simulator.exact, runs[:, 0]
+    paths, steps = np.full(len(runs), each), np.full(len(runs), fixed_steps or 1)
     if adaptive:
         steps = 4 * np.maximum(simulator.fewest_steps(points), 2)
         for row in np.flatnonzero(steps > 4 * MAX_STEPS)[:1]:
             raise NumericalError(f"the drift is too stiff to simulate at {simulator.problem.box.describe(points[row])}")
-    u, stderr, pending = np.empty(len(points)), np.empty(len(points)), np.arange(len(points))
+    (u, stderr), pending = np.empty((2, *runs.shape[:2])), np.arange(len(runs))
     while pending.size:
         # The finest first and a few at a time, so that one point shows an explosion before all have paid for it.
         lead = pending[steps[pending].argmax()]
@@ -125,50 +139,50 @@ def _refine(
         rows = pending[(paths[pending] == count) & (steps[pending] == level)][
             : max(1, _WORK_AT_ONCE // (count * level))
         ]
-        u[rows], noise, bias, real = _measure(simulator, points[rows], count, level, adaptive, rng)
+        u[rows], noise, bias, real = _measure(simulator, runs[rows], count, level, adaptive, rng)
         stderr[rows] = np.hypot(noise, bias)
-        failed = ~np.isfinite(stderr[rows])
+        failed = ~np.isfinite(stderr[rows]).all(axis=1)
         if failed.any() and (not adaptive or level >= MAX_STEPS):
             raise explain_failure(simulator, points[rows[failed.argmax()]], level)
 
         if tolerance is None:
             settled = bias <= 0.01 * np.abs(u[rows]) + noise
-            finer = real & (bias > noise / 2 + 1e-9 * np.abs(u[rows])) & ((level < _PATIENCE) | ~settled)
-            more, excess = np.zeros_like(finer), 2 * bias / np.maximum(noise, 1e-300)
+            coarse = real & (bias > noise / 2 + 1e-9 * np.abs(u[rows])) & ((level < _PATIENCE) | ~settled)
+            finer, more, excess = coarse.any(axis=1), np.zeros(len(rows), bool), 2 * bias / np.maximum(noise, 1e-300)
         else:
-            missed = _STUDENT * noise + bias > tolerance
-            finer = missed & real & (bias > tolerance / 3)
-            more, excess = missed & ~finer & ~failed, 3 * bias / tolerance
-            shortfall = (_STUDENT * noise[more] + bias[more]) / tolerance
+            shortfalls, excess = (_STUDENT * noise + bias) / tolerance[rows], 3 * bias / tolerance[rows]
+            finer = ((shortfalls > 1) & real & (excess > 1)).any(axis=1)
+            more = (shortfalls > 1).any(axis=1) & ~finer & ~failed
+            shortfall = shortfalls[more].max(axis=1)
             paths[rows[more]] *= 2 ** np.clip(np.ceil(2 * np.log2(shortfall)), 1, 4).astype(int)
             for row in rows[more][count * _REPLICATES * shortfall > MAX_PATHS][:1]:
                 raise NumericalError(
-                    f"a tolerance of {tolerance:g} needs more than {MAX_PATHS:,} paths at "
+                    f"a tolerance of {tolerance[row, 0]:g} needs more than {MAX_PATHS:,} paths at "
                     f"{simulator.problem.box.describe(points[row])}; allow a larger one"
                 )
         for row in rows[finer & (level >= 2 * MAX_STEPS)][:1]:
             raise NumericalError(
-                f"the time-step bias is still {bias[rows == row][0]:.2g} with {level} steps at "
+                f"the time-step bias is still {bias[rows == row].max():.2g} with {level} steps at "
                 f"{simulator.problem.box.describe(points[row])}: the equation explodes, or the tolerance is too small"
             )
         finer |= failed
-        steps[rows[finer]] *= np.where(excess[finer] < 2**simulator.order, 2, 4)
+        steps[rows[finer]] *= np.where(excess[finer].max(axis=1) < 2**simulator.order, 2, 4)
         pending = np.setdiff1d(pending, rows[~finer & ~more])
-    return np.stack([u, stderr, paths * _REPLICATES, steps])
+    return np.stack(np.broadcast_arrays(u, stderr, paths[:, None] * _REPLICATES, steps[:, None]))
 
 
 def _measure(
-    simulator: Simulator, points: np.ndarray, paths: int, steps: int, adaptive: bool, rng: np.random.Generator
+    simulator: Simulator, runs: np.ndarray, paths: int, steps: int, adaptive: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The mean, its standard error, its bias, and whether that bias stands out from its own noise."""
-    levels = [steps, steps // 2, steps // 4] if adaptive else [steps]
-    means = simulator.means(np.repeat(points, _REPLICATES, axis=0)[:, None], paths, levels, rng)
-    means = means.reshape(len(levels), len(points), _REPLICATES)
+    levels, length = [steps, steps // 2, steps // 4] if adaptive else [steps], runs.shape[1]
+    means = simulator.means(np.repeat(runs, _REPLICATES, axis=0), paths, levels, rng, length)
+    means = means.reshape(len(levels), len(runs), _REPLICATES, length).swapaxes(-1, -2)
     with np.errstate(all="ignore"):
         u, noise = means[0].mean(axis=-1), means[0].std(axis=-1, ddof=1) / _REPLICATES**0.5
         if not adaptive:
-            return u, noise, np.zeros_like(u), np.zeros(len(u), bool)
+            return u, noise, np.zeros_like(u), np.zeros(u.shape, bool)
         # One gap can vanish by chance, so the coarser one is carried down at the scheme's rate as well.
-        gaps = np.diff(means, axis=0) / np.array([1, 2**simulator.order])[:, None, None]
+        gaps = np.diff(means, axis=0) / np.array([1, 2**simulator.order])[:, None, None, None]
         size, doubt = np.abs(gaps.mean(axis=-1)), gaps.std(axis=-1, ddof=1) / _REPLICATES**0.5
         return u, noise, size.max(axis=0) / (2**simulator.order - 1), (size > 2.5 * doubt).any(axis=0)

@@ -1,6 +1,6 @@
 """Answering every row of a table, and appending the results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,13 @@ _RESULTS_AT_ONCE = 1_000_000
 
 def row_place(table: Table, rows: list[int]) -> Callable[[int], str]:
     return lambda index: f"{table.label}, row {rows[index]}"
+
+
+def check_clashes(header: list[Any], results: list[str], inputs: Collection[str] = ()) -> None:
+    """Letter case tells a result only from an input."""
+    taken = {str(name).strip().casefold() for name in header if name not in inputs}
+    if clashes := [name for name in results if name.casefold() in taken or name in header]:
+        raise FeynkacError(f"the table already has a column {abridge(clashes)}; name the results apart with --prefix")
 
 
 def answer_table(
@@ -43,11 +50,7 @@ def answer_table(
         if missing := [box.columns[position] for position in box.free if box.columns[position] not in present]:
             lack = f"{table.label} has no column" if table else "there is no table, and no value for"
             raise FeynkacError(f"{lack} {abridge(missing)}; add it, or give --at {missing[0]}=VALUE")
-        taken = {str(name).strip().casefold() for name in header if name not in box.positions}
-        if clashes := [name for name in results if name.casefold() in taken or name in header]:
-            raise FeynkacError(
-                f"the table already has a column {abridge(clashes)}; name the results apart with --prefix"
-            )
+        check_clashes(header, results, box.positions)
 
         def pieces() -> Iterator[Columns]:
             if table is None:

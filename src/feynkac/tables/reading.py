@@ -19,6 +19,7 @@ from feynkac.tables.numbers import NumberReader
 log = logging.getLogger("feynkac")
 
 _CELLS_AT_ONCE = 400_000
+_NO_VALUE = ("", "-", "--", "nan", "na", "n/a", "#n/a")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Piece:
 
 
 class Table:
-    def __init__(self, label: str, header: Header):
+    def __init__(self, label: str, header: Header, optional: Collection[str] = ()):
+        """In the `optional` columns, a cell that holds no value is NaN."""
+        self._optional = set(optional)
         self.label, self._found, cells = label, header, header.cells
         self._width, self._numeric = len(cells), header.known
         self.names = list(header.known.values())
@@ -85,16 +88,21 @@ class Table:
             numbers = np.empty(len(cells))
             for i, cell in enumerate(cells):
                 try:
-                    numbers[i] = self._reader.read(name, cell)
+                    absent = name in self._optional and str(cell).strip().casefold() in _NO_VALUE
+                    numbers[i] = np.nan if absent else self._reader.read(name, cell)
                 except FeynkacError as error:
                     raise FeynkacError(f"{self.label}, row {rows[i]}, column {name}: {error}") from error
         return numbers
 
 
+def label_of(source: str) -> str:
+    return "standard input" if source == "-" else source
+
+
 @contextmanager
 def open_table(source: str, names: Collection[str]) -> Iterator[Table]:
     """The table in a file, or in standard input for "-". Columns with these names hold numbers."""
-    label = "standard input" if source == "-" else source
+    label = label_of(source)
     with open_grids(source, label) as grids:
         with located(label):
             header = find_header(grids, set(names))

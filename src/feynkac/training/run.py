@@ -104,7 +104,7 @@ def train(
 def _finished(output: PathLike, problem: Problem, settings: Settings) -> Model | None:
     """The model at `output`, if resuming would only do its work again."""
     try:
-        model = load_model(output, problem)
+        model = load_model(Path(output), problem)
     except FeynkacError:
         return None
     done = model.training

@@ -52,9 +52,13 @@ class SimulatedReference:
             problem, None if self.labels.bias is None else self.labels.scheme, self.labels.double
         )
         self.steps = self.labels.time_steps
+        same_scheme = self.simulator.scheme.name == self.labels.scheme
         if self.labels.bias is None:
             points = draw_inside(problem, mixed_points, 64, rng)
-            self.steps = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
+            needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
+            self.steps = max(needed, self.steps if same_scheme and not self.simulator.exact else 1)
+        self.as_labels = same_scheme and self.steps == self.labels.time_steps
+        """Whether its correction is the labels' own bias."""
         self.finer_steps = 1 if self.simulator.exact else 2 * self.steps
         """For differences, which need one level of steps."""
         first_pass = _FIRST_PASS * REPLICATES * (2 + _FINER) * self.steps * self.simulator.seconds
@@ -79,7 +83,7 @@ class SimulatedReference:
             correction, doubt = mean_and_variance(fine - coarse)
             values, variance = values + correction, variance + doubt
             squared_bias = (correction**2 - doubt) / (1 - _FINER**-self.simulator.order) ** 2
-        if self.labels.bias is None:
+        if not self.as_labels:
             squared_bias = label_bias(
                 self.model, points, values, variance, max(paths // 4, self.fewest_paths), self.rng
             )

@@ -1,0 +1,147 @@
+"""Where a training step's time goes, and the speed of evaluation and simulation, each as a ratio within this run."""
+
+import math
+from functools import cache
+
+import jax
+import numpy as np
+import pricers
+import QuantLib as ql
+from harness import WORK, fastest, parser, show, train
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+import feynkac
+from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.training.descent import Descent
+from feynkac.training.labels import LabelSource
+from feynkac.training.plan import make_plan
+from feynkac.training.settings import Settings
+
+FAMILIES = ("black-scholes-put", "affine-basket-put", "heat-paraboloid", "heat-gaussian")
+
+
+@cache
+def product_rate():
+    """Operations a second in a large single-precision matrix product, on all cores."""
+    matrix = np.ones((2048, 2048), np.float32)
+    on_device = jax.device_put(matrix)
+    seconds = min(fastest(lambda: matrix @ matrix), fastest(lambda: (on_device @ on_device).block_until_ready()))
+    show("matrix product", gflops=2 * 2048**3 / seconds / 1e9)
+    return 2 * 2048**3 / seconds
+
+
+def step(scale):
+    for name in FAMILIES if scale >= 1 else FAMILIES[:1]:
+        with threadpool_limits(1):
+            figures = _account(feynkac.load_problem(name), Settings(time=120 if name == FAMILIES[0] else 600))
+        show(f"{name}, milliseconds a step", **figures, products_alone=figures.pop("flops") / product_rate() * 1e3)
+
+
+def _account(problem, settings):
+    plans, rng = [], np.random.default_rng(0)
+    planning = fastest(lambda: plans.append(make_plan(problem, settings)), 1)
+    plan = plans[0]
+    source, descent = LabelSource(problem, plan.labels, plan.batch, plan.network.size), Descent(problem, plan, settings)
+    chunk, state, rates = source.chunk(0, 0), descent.initial_state(), np.full(source.steps, 1e-4)
+    points = chunk.points.reshape(source.size, -1)
+
+    def advance():
+        descent.advance(state, chunk, rates, 0, source.steps)
+
+    def gradients(weights):
+        return jax.lax.map(lambda batch: jax.grad(descent.loss, has_aux=True)(weights, {}, batch)[0], chunk)
+
+    compiling, gradients = fastest(advance, 1), jax.jit(gradients)
+    network = fastest(lambda: jax.block_until_ready(gradients(state.weights)))
+    seconds = {
+        "points": fastest(lambda: source.draw(mixed_points, source.size, rng)),
+        "noise_and_paths": fastest(lambda: source.simulate(points, rng)),
+        "network": network,
+        "optimiser": fastest(advance) - network,
+    }
+    figures = {part: 1e3 * each / source.steps for part, each in seconds.items()}
+    sizes = {"batch": plan.batch, "paths": plan.labels.paths, "time_steps": plan.labels.time_steps}
+    return figures | sizes | {"preparing_seconds": planning + compiling, "flops": 6 * plan.network.size * plan.batch}
+
+
+def _bare(network, weights, features):
+    """The network alone, in NumPy."""
+    matrices, shifts, ends, deeper = iter(weights["hidden"]), iter(weights["shift"]), [], []
+    for hidden, depth in zip(
+        np.split(features @ weights["first"], network.levels)[::-1], network.depths[::-1], strict=True
+    ):
+        chain = []
+        for i in range(1, depth):
+            hidden = hidden + next(shifts)
+            hidden = (hidden * expit(hidden)) @ next(matrices) + (deeper[2 * i - 1] if deeper else 0)
+            chain.append(hidden)
+        hidden, deeper = hidden + next(shifts), chain
+        ends.append(hidden * expit(hidden))
+    return np.concatenate(ends) @ weights["last"] + features @ weights["direct"]
+
+
+def evaluation(scale):
+    """On the basket that families.py trained, or else on a short training's."""
+    path = WORK / "affine-basket-put-0.safetensors"
+    model = feynkac.load_model(path) if path.exists() else train(FAMILIES[1], "speed", "--time", 120 * scale)[0]
+    box, count = model.problem.box, max(4096, round(2**18 * min(scale, 1)))
+    points = uniform_points(box, count, np.random.default_rng(1))
+    named = {name: points[:, box.positions[name]].copy() for name in box.inputs}
+    each = fastest(lambda: model(**named), 5) / count
+    show("large batches", microseconds=1e6 * each, share_of_product_rate=2 * model.network.size / each / product_rate())
+
+    few, paths = {name: values[:8] for name, values in named.items()}, 64
+    error = math.sqrt(max(model.accuracy.rms_error**2 - model.accuracy.reference_noise**2, 1e-12))
+    while math.sqrt(np.mean(feynkac.simulate(model.problem, few, paths=paths).stderr ** 2)) > error and paths < 2**17:
+        paths *= 2
+    simulated = fastest(lambda: feynkac.simulate(model.problem, few, paths=paths), 1) / 8
+    show("against simulate", rms_error=error, paths=paths, simulate_seconds=simulated, ratio=simulated / each)
+
+    one, weights = {name: values[0] for name, values in named.items()}, jax.device_get(model.weights)
+    features = np.ones(model.network.inputs, np.float32)
+    call, bare = fastest(lambda: model(**one), 500), fastest(lambda: _bare(model.network, weights, features), 500)
+    show("one call", microseconds=1e6 * call, numpy_microseconds=1e6 * bare, ratio=call / bare)
+
+
+def monte_carlo(scale):
+    """An at-the-money basket put. Each side gets the fewest paths whose RMS error is under 0.05% of the price."""
+    for count in (3, 5, 50) if scale >= 1 else (3,):
+        _against_quantlib(count, 5e-4 if scale >= 1 else 1e-2)
+
+
+def _against_quantlib(count, share):
+    spots, vols, strikes = np.linspace(0.9, 1.1, count), np.linspace(0.15, 0.45, count), np.linspace(0.95, 1.05, 5)
+    problem = feynkac.load_problem("basket", {"d": count})
+    processes = [pricers.process(spot, 1, 0, 0, vol) for spot, vol in zip(spots, vols, strict=True)]
+    array = ql.StochasticProcessArray(processes, pricers.correlations(0.4, count))
+
+    def ours(strike, paths, seed=0):
+        inputs = {"t": 1, "x": spots, "vol": vols, "weight": 1, "correlation": 0.4, "strike": strike}
+        return feynkac.simulate(problem, inputs, paths=paths, seed=seed).u
+
+    def theirs(strike, paths):
+        payoff = ql.AverageBasketPayoff(pricers.payoff("put", strike), count)
+        option = ql.BasketOption(payoff, ql.EuropeanExercise(pricers.TODAY + 365))
+        option.setPricingEngine(ql.MCEuropeanBasketEngine(array, "ld", timeSteps=1, requiredSamples=paths - 1, seed=1))
+        return option.NPV()
+
+    def fewest(errors):
+        paths = 256
+        while np.sqrt(np.mean(np.square(errors(paths)))) > share * truth.mean():
+            paths *= 2
+        return paths
+
+    truth = ours(strikes, round(2 / share / share / 8), seed=99)
+    our_paths = fewest(lambda paths: [ours(strikes, paths, seed) - truth for seed in range(4)])
+    their_paths = fewest(lambda paths: [theirs(strike, paths) for strike in strikes] - truth)
+    fast, slow = fastest(lambda: ours(1.0, our_paths), 9), fastest(lambda: theirs(1.0, their_paths))
+    paths = {"paths": our_paths, "quantlib_paths": their_paths}
+    show(f"simulate, {count} assets", **paths, seconds=fast, quantlib_seconds=slow, ratio=slow / fast)
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__).parse_args()
+    parts = {part.__name__: part for part in (step, evaluation, monte_carlo)}
+    for name in arguments.names or parts:
+        parts[name](arguments.scale)

@@ -1,0 +1,159 @@
+"""Commands in an option desk's terms."""
+
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from feynkac.cli.queries import Prefix, table_or_pipe
+from feynkac.cli.shared import (
+    Json,
+    ModelFile,
+    Output,
+    Picture,
+    Seed,
+    Set,
+    TableOutput,
+    answer,
+    numbers,
+    open_model,
+    open_problem,
+    pairs,
+    protect,
+)
+from feynkac.errors import FeynkacError
+
+if TYPE_CHECKING:
+    from feynkac.market.terms import Terms
+
+app = typer.Typer(help="Price and fit options in a desk's terms.", no_args_is_help=True, rich_markup_mode=None)
+
+Trades = Annotated[
+    str | None,
+    Argument(metavar="[TRADES]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False),
+]
+TermsAt = Annotated[
+    list[str] | None, Option("--at", metavar="NAME=VALUE", help="One value for a term, as in right=call or rate=0.03.")
+]
+
+
+def _terms_at(terms: "Terms", texts: list[str] | None) -> dict[str, Any]:
+    import numpy as np
+
+    given: dict[str, Any] = pairs("--at", texts)
+    for name, text in given.items():
+        shape = terms.box.locate(name).shape
+        if name in terms.numeric:
+            given[name] = numbers("--at", [f"{name}={text}"])[name]
+            if np.asarray(given[name], object).shape not in ((), shape):
+                wanted = f"one value or {shape[0]}" if shape else "one value; use a table for more, or a decimal point"
+                raise FeynkacError(f"--at {name} takes {wanted}")
+    return given
+
+
+@app.command()
+def price(
+    model: ModelFile,
+    trades: Trades = None,
+    at: TermsAt = None,
+    outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
+    simulate: Annotated[
+        bool, Option("--simulate", help="Price every row by Monte Carlo, without Greeks. MODEL may be a problem.")
+    ] = False,
+    paths: Annotated[int | None, Option(help="With --simulate: at least this many paths for each row.")] = None,
+    tolerance: Annotated[float | None, Option(help="With --simulate: a 95% bound on each price's error.")] = None,
+    seed: Seed = 0,
+    changes: Set = None,
+    prefix: Prefix = "",
+    output: TableOutput = None,
+    as_json: Json = False,
+) -> None:
+    """Append price, implied vol and Greeks to a table of trades."""
+    from feynkac.market import pricing
+    from feynkac.market.products import product_for
+    from feynkac.tables.trades import answer_trades
+
+    protect(output, model, trades)
+    if not simulate and (paths is not None or tolerance is not None or changes):
+        raise FeynkacError("--paths, --tolerance and --set go with --simulate")
+    loaded = None if simulate else open_model(model)
+    problem = loaded.problem if loaded else open_problem(model, changes)
+    terms = product_for(problem).terms
+    given = _terms_at(terms, at)
+
+    def answer_rows(table: Any, place: Any) -> Any:
+        if loaded:
+            return pricing.price(loaded, table, outside=outside, place=place, **given)  # type: ignore[arg-type]
+        return pricing.simulate(problem, table, paths=paths, tolerance=tolerance, seed=seed, place=place, **given)
+
+    names = [prefix + name for name in (pricing.SIMULATED if simulate else pricing.result_names(problem, outside))]
+    answer_trades(terms.numeric, table_or_pipe(trades, at), given, names, answer_rows, output, as_json)
+
+
+@app.command()
+def fit(
+    model: ModelFile,
+    quotes: Annotated[
+        list[str], Argument(metavar="QUOTES...", help="Tables of European prices or implied vols, or CBOE chains.")
+    ],
+    at: Annotated[list[str] | None, Option("--at", metavar="NAME=VALUE", help="Hold a parameter fixed.")] = None,
+    within: Annotated[float | None, Option(help="Use only strikes within this share of the forward, as 0.3.")] = None,
+    start: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Search from this one point only.")] = None,
+    starts: Annotated[int | None, Option(help="How many starting points to try.")] = None,
+    check: Annotated[bool, Option(help="Reprice the fit by simulation.")] = True,
+    seed: Seed = 0,
+    picture: Picture = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Fit heston or black-scholes to quotes, in vol points."""
+    from feynkac import market
+    from feynkac.tables.quotes import read_quotes
+
+    protect(output, model, *quotes)
+    options: dict[str, Any] = {"at": numbers("--at", at), "start": numbers("--start", start) or None}
+    result = market.fit(
+        open_model(model), read_quotes(*quotes), within=within, starts=starts, check=check, seed=seed, **options
+    )
+    record = {field.name: getattr(result, field.name) for field in fields(result)} | {
+        "parameters": {name: asdict(parameter) for name, parameter in result.parameters.items()},
+        "expiries": [asdict(expiry) for expiry in result.expiries],
+        "quotes": result.quotes.columns(),
+        "dropped": [asdict(each) for each in result.quotes.dropped],
+    }
+    answer(output, as_json, str(result), record)
+    if picture is not None:
+        from feynkac.plots.results import plot_result
+
+        plot_result(result, picture)
+
+
+@app.command()
+def check(
+    model: ModelFile,
+    trades: Trades = None,
+    at: TermsAt = None,
+    ladders: Annotated[int, Option(help="Without trades: how many random ones to take.")] = 1000,
+    seed: Seed = 0,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Count a model's violations of monotonicity and convexity in the strike."""
+    from feynkac import market
+    from feynkac.market.products import product_for
+    from feynkac.tables.queries import row_place
+    from feynkac.tables.reading import open_table
+    from feynkac.tables.trades import columns_of
+
+    protect(output, model, trades)
+    loaded = open_model(model)
+    terms = product_for(loaded.problem).terms
+    given = _terms_at(terms, at)
+    if trades is None:
+        result = market.check(loaded, ladders=ladders, seed=seed, place=lambda _: "--at", **given)
+    else:
+        with open_table(trades, terms.numeric) as table:
+            whole = table.whole()
+        result = market.check(loaded, columns_of(table, whole), place=row_place(table, whole.rows), **given)
+    answer(output, as_json, str(result), asdict(result))

@@ -1,0 +1,72 @@
+"""A product and its legs' problems, as compiled functions of many trades."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.market.products import product_for
+from feynkac.market.products.base import Values, discount, point_of
+from feynkac.model.model import Model, load_shipped
+from feynkac.precision import precision
+from feynkac.problem.problem import Problem
+
+
+@cache
+def vanilla_model() -> Model:
+    return load_shipped("black-scholes")
+
+
+def over_rows(function: Callable[..., Any], *columns: np.ndarray, most: int = 512) -> Any:
+    """A compiled function of arrays, on batches of two sizes, since each new size is compiled anew."""
+    count = len(columns[0])
+    size = min(most, 32) if count <= 128 else most
+    padded = [np.resize(column, (max(-(-count // size), 1), size, *column.shape[1:])) for column in columns]
+    with precision(True):
+        results = [jax.device_get(function(*batch)) for batch in zip(*padded, strict=True)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+class Desk:
+    def __init__(self, problem: Problem):
+        self.product = product_for(problem)
+        self.terms = self.product.terms
+        self.problems = [problem, *([vanilla_model().problem] if self.product.vanilla else [])]
+        self._points = jax.jit(jax.vmap(lambda trade: self.points_of(self.terms.box.unpack(trade))))
+        self._settle = jax.jit(jax.vmap(self._settled))
+
+    def points_of(self, trade: Values) -> list[Array]:
+        legs = zip(self.problems, self.product.legs(trade), strict=True)
+        return [point_of(problem.box, inputs) for problem, inputs in legs]
+
+    def bounded(self, trade: Values, values: Array) -> Array:
+        price, lower, upper = self.product.settle(trade, values)
+        return jnp.where(price < lower, lower, jnp.where(price > upper, upper, price))
+
+    def points(self, trades: np.ndarray) -> list[np.ndarray]:
+        """For each leg, the trades' points."""
+        return over_rows(self._points, trades)
+
+    def settle(self, trades: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
+        """From u `[trades, legs]`: `price`, its `slopes` in u and, if there is a forward, what an implied vol needs."""
+        return over_rows(self._settle, trades, values)
+
+    def _settled(self, flat: Array, values: Array) -> dict[str, Array]:
+        trade = self.terms.box.unpack(flat)
+        price = self.bounded(trade, values)
+        found = {"price": price, "slopes": jax.grad(lambda values: self.product.settle(trade, values).price)(values)}
+        if (forward := self.product.forward(trade)) is not None:
+            # Priced again as the out-of-the-money option, since subtracting the intrinsic value loses digits.
+            other = self.bounded({**trade, "right": jnp.where(trade["strike"] < forward, -1, 1)}, values)
+            unit = discount(trade) * forward
+            found |= {"log_strike": jnp.log(trade["strike"] / forward), "time_value": other / unit, "unit": unit}
+        return found
+
+
+@lru_cache(maxsize=8)
+def desk_for(problem: Problem) -> Desk:
+    return Desk(problem)

@@ -1,0 +1,87 @@
+"""Options that read one asset's whole path."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from feynkac.market.products.base import Product, Settlement, Values, by_parity, discount
+from feynkac.market.products.european import VANILLA, VOL, settle_vanilla, vanilla_leg
+from feynkac.market.terms import Term
+
+# The sign is that of spot less barrier, and 2 is a knock-in.
+_BARRIER_TYPE = Term("barrier_type", -2, 2, words={"down_out": 1, "down_in": 2, "up_out": -1, "up_in": -2})
+
+
+class Asian(Product):
+    name = "asian"
+    meanings: ClassVar = {"t": "maturity", "strike": "strike / spot", "vol": "vol", "carry": "rate - dividend"}
+    conditions: ClassVar = Product.conditions | {"average": "arithmetic", "fixings": "continuous"}
+
+    def list_terms(self, states: int) -> list[Term]:
+        return [*VANILLA, VOL]
+
+    def legs(self, trade: Values) -> list[Values]:
+        strike, carry = trade["strike"] / trade["spot"], trade["rate"] - trade["dividend"]
+        return [{"t": trade["maturity"], "strike": strike, "vol": trade["vol"], "carry": carry}]
+
+    def forward(self, trade: Values) -> Array:
+        return trade["spot"] * self.problem.definitions["forward"](
+            {**self.legs(trade)[0], "horizon": trade["maturity"]}
+        )
+
+    def settle(self, trade: Values, values: Array) -> Settlement:
+        return by_parity(trade, self.forward(trade), trade["spot"] * values[0])
+
+    def trade_at(self, inputs: Values) -> Values:
+        return {**inputs, "spot": 1.0, "maturity": inputs["t"], "rate": inputs["carry"], "dividend": 0.0}
+
+    def aged(self, trade: Values, time: Array) -> tuple[Values, Array]:
+        # The average has begun: what is left is a smaller, fresh option on the rest of it.
+        left = 1 - time / trade["maturity"]
+        strike = (trade["strike"] - (1 - left) * trade["spot"]) / left
+        return {**trade, "maturity": trade["maturity"] - time, "strike": strike}, left
+
+
+class Barrier(Product):
+    """A knock-in is the vanilla less a knock-out that pays minus the rebate if it survives."""
+
+    name = "barrier"
+    meanings: ClassVar = {
+        "t": "maturity",
+        **{name: f"{name} / spot" for name in ("strike", "barrier", "rebate")},
+        **{name: name for name in ("vol", "rate", "dividend", "call")},
+        "cash": "-rebate / spot",
+    }
+    vanilla = True
+    conditions: ClassVar = Product.conditions | {"monitoring": "continuous"}
+
+    def list_terms(self, states: int) -> list[Term]:
+        return [*VANILLA, VOL, _BARRIER_TYPE, Term("barrier"), Term("rebate", 0, default=0.0, misnomer="reb")]
+
+    def legs(self, trade: Values) -> list[Values]:
+        spot, knock_in = trade["spot"], jnp.abs(trade["barrier_type"]) == 2
+        hit = trade["barrier_type"] * (spot - trade["barrier"]) <= 0
+        knock_out = {
+            **trade,
+            "t": trade["maturity"],
+            "strike": trade["strike"] / spot,
+            "barrier": jnp.where(hit, 1.0, trade["barrier"] / spot),
+            "call": (trade["right"] + 1) / 2,
+            "cash": jnp.where(knock_in, -trade["rebate"] / spot, 0.0),
+            "rebate": jnp.where(knock_in, 0.0, trade["rebate"] / spot),
+        }
+        return [knock_out, vanilla_leg(trade)]
+
+    def settle(self, trade: Values, values: Array) -> Settlement:
+        knock_out, knock_in = trade["spot"] * values[0], jnp.abs(trade["barrier_type"]) == 2
+        vanilla, least, _ = settle_vanilla(trade, values[1])
+        vanilla = jnp.where(vanilla < least, least, vanilla)
+        rebate = trade["rebate"] * jnp.where(knock_in, discount(trade), jnp.maximum(discount(trade), 1))
+        return Settlement(jnp.where(knock_in, vanilla - knock_out, knock_out), 0.0, vanilla + rebate)
+
+    def trade_at(self, inputs: Values) -> Values:
+        knock_in = inputs["call"] > 0.5
+        kind = jnp.where(inputs["barrier"] < 1, 1, -1) * (1 + knock_in)
+        rebate = jnp.where(knock_in, -inputs["cash"], inputs["rebate"])
+        return {**inputs, "spot": 1.0, "maturity": inputs["t"], "barrier_type": kind, "rebate": rebate}

@@ -1,0 +1,124 @@
+"""The terms of trades, from names and words as people write them to checked numbers."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feynkac.errors import FeynkacError, abridge
+from feynkac.names import match_names
+from feynkac.problem.box import Box, Input
+
+Place = Callable[[int], str]
+"""A row → its place, in words."""
+
+_HUGE = 1e100
+
+
+def by_index(row: int) -> str:
+    return f"row {row}"
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column of a table of trades, or with `assets` one for each asset."""
+
+    name: str
+    low: float = 1 / _HUGE
+    high: float = _HUGE
+    assets: int = 0
+    words: Mapping[str, float] | None = None
+    """The number that each word stands for, if the column holds words."""
+    default: float | None = None
+    misnomer: str = "^$"
+    """A pattern for labels that may have been meant for this term. Beside one, the default is not taken."""
+
+    def complain(self, column: str, value: float) -> str:
+        least = "above 0" if self.low == 1 / _HUGE else f"at least {self.low:g}"
+        most = f" and at most {self.high:g}" if self.high < _HUGE else ""
+        hint = "; write 5% as 0.05" if self.high == 1 and abs(value) > 1 else ""
+        return f"{column} must be {least}{most}, not {value:g}{hint}"
+
+
+RIGHT = Term("right", -1, 1, words={"call": 1, "put": -1, "c": 1, "p": -1})
+STRIKE, MATURITY, RATE = Term("strike"), Term("maturity", high=100), Term("rate", -1, 1)
+
+
+def dividend(assets: int = 0) -> Term:
+    return Term("dividend", -1, 1, assets, default=0.0, misnomer="div|yield|^q$|foreign|carry|borrow|repo")
+
+
+def plain_word(cell: Any) -> str:
+    """Without case or punctuation, so that Down-and-Out is down_out."""
+    return re.sub(r"[\W_]|and", "", str(cell).casefold())
+
+
+def read_words(term: Term, cells: Any, place: Place) -> np.ndarray:
+    words = term.words or {}
+    known, given = {plain_word(word): number for word, number in words.items()}, np.asarray(cells, object)
+    distinct = {cell: known.get(plain_word(cell), math.nan) for cell in set(map(str, given.flat))}
+    numbers = np.array([distinct[str(cell)] for cell in given.flat], float)
+    for row in np.flatnonzero(np.isnan(numbers))[:1]:
+        choices = " or ".join(word for word in words if len(word) > 1)
+        raise FeynkacError(f"{place(row)}: {term.name} must be {choices}, not {str(given.flat[row])[:40]!r}")
+    return numbers.reshape(given.shape)
+
+
+class Terms:
+    """A product's terms. A *trade* is one flat vector with all of their columns."""
+
+    def __init__(self, terms: Iterable[Term]):
+        self.terms = {term.name: term for term in terms}
+        shapes = {name: (term.assets,) if term.assets else () for name, term in self.terms.items()}
+        # Only the layout of this box is used: the ranges are checked here, in other words.
+        self.box = Box(Input(name, np.zeros(shape), np.ones(shape)) for name, shape in shapes.items())
+        self.of_column = [self.terms[name] for name, input in self.box.inputs.items() for _ in input.columns]
+
+    @property
+    def numeric(self) -> set[str]:
+        """The labels under which a table holds numbers."""
+        return {label for label in self.box.positions if label not in self.terms or not self.terms[label].words}
+
+    def gather(self, table: Any, named: Mapping[str, Any], place: Place) -> np.ndarray:
+        """Trades `[..., columns]`. In a table, a column named after an array serves all its assets."""
+        values = self.box.merge(table, named)
+        labels = [] if table is None else [str(label) for label in table]
+        others = [
+            label for label, name in zip(labels, match_names(labels, self.box.positions), strict=True) if not name
+        ]
+        for name, term in self.terms.items():
+            if term.assets and name in values and name not in named and np.ndim(values[name]) == 1:
+                values |= dict.fromkeys(self.box.inputs[name].columns, values.pop(name))
+            if term.words and name in values:
+                values[name] = read_words(term, values[name], place)
+            for label in others:
+                if term.assets and re.fullmatch(rf"{name}[_ ]?\d+", label.strip(), re.IGNORECASE):
+                    raise FeynkacError(
+                        f"the column {label} names no asset: there are {term.assets}, {name}_0 to "
+                        f"{name}_{term.assets - 1}; for another number, train or simulate with --set d=NUMBER"
+                    )
+        given = self.box.assign(values)
+        for name, term in self.terms.items():
+            if term.default is not None and given.keys().isdisjoint(self.box.positions[name].flat):
+                for label in (label for label in others if re.search(term.misnomer, label.strip(), re.IGNORECASE)):
+                    raise FeynkacError(
+                        f"there is no column {name}, but there is {label}; rename it, or give --at {name}=VALUE"
+                    )
+                values[name] = term.default
+        trades = self.box.gather(values)
+        flat = trades.reshape(-1, trades.shape[-1])
+        low, high = np.array([[term.low, term.high] for term in self.of_column]).T
+        for row, column in np.argwhere((flat < low) | (flat > high))[:1]:
+            cause = self.of_column[column].complain(self.box.columns[column], flat[row, column])
+            raise FeynkacError(f"{place(row)}: {cause}")
+        return trades
+
+    def describe(self, trade: np.ndarray) -> str:
+        def entry(column: str, term: Term, value: float) -> str:
+            word = next((word for word, number in (term.words or {}).items() if number == value), f"{value:.6g}")
+            return f"{column} = {word}"
+
+        return abridge(map(entry, self.box.columns, self.of_column, trade))

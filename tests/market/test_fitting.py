@@ -1,0 +1,146 @@
+import datetime
+import json
+import math
+
+import numpy as np
+import pricers
+import pytest
+
+import feynkac
+from feynkac import FeynkacError, market
+
+TRUTH = {"v0": 0.04, "kappa": 2.5, "theta": 0.06, "xi": 0.8, "rho": -0.7}
+SPOT, RATE, DIVIDEND, TODAY = 5000.0, 0.04, 0.012, datetime.date(2025, 3, 3)
+STRIKES = np.arange(3800, 5900, 150)
+EXPIRIES = [datetime.date(2025, 7, 6), datetime.date(2025, 12, 19), datetime.date(2026, 12, 18)]
+HEADER = "Expiration Date,Calls,Last Sale,Net,Bid,Ask,Volume,IV,Strike,Puts,Last Sale,Net,Bid,Ask,Volume,IV"
+
+
+@pytest.fixture(scope="module")
+def heston():
+    return feynkac.load_model("heston")
+
+
+def value(right, strike, expiry):
+    return pricers.heston(right, SPOT, strike, (expiry - TODAY).days / 365, RATE, DIVIDEND, **TRUTH)
+
+
+def chain(expiries, spelling="%a %b %d %Y", day="March 3, 2025"):
+    lines = ["", "SOME INDEX,Last: 5000,Change:  1.5", f'"Date: {day} at 6:06 PM EST",Bid: 4990,Ask: 5010', HEADER]
+    for expiry in expiries:
+        for strike in [500, *STRIKES]:
+            cells = []
+            for right in ("call", "put"):
+                mid = value(right, strike, expiry)
+                bid = 0 if strike == 500 and right == "put" else mid * 0.999
+                cells.append(
+                    f"IDX{expiry:%y%m%d}{right[0].upper()}{strike * 1000:08},1,0,{bid:.4f},{mid * 1.001:.4f},0,0"
+                )
+            lines.append(f"{expiry:{spelling}},{cells[0]},{strike}.00,{cells[1]}")
+    return "\n".join(lines) + "\n"
+
+
+def write(folder, **texts):
+    for name, text in texts.items():
+        (folder / f"{name}.csv").write_text(text)
+    return [folder / f"{name}.csv" for name in texts]
+
+
+def test_chains_give_forwards_parameters_and_a_list_of_what_was_dropped(run, tmp_path):
+    files = write(tmp_path, near=chain(EXPIRIES[:2]), far=chain(EXPIRIES[1:]))
+    result = json.loads(run("market", "fit", "heston", *files, "--json", "--plot", "smiles.png").out)
+    for expiry, date in zip(result["expiries"], EXPIRIES, strict=True):
+        maturity = (date - TODAY).days / 365
+        assert (expiry["expiry"], expiry["quotes"]) == (date.isoformat(), len(STRIKES))
+        assert expiry["forward"] == pytest.approx(SPOT * math.exp((RATE - DIVIDEND) * maturity), rel=1e-6)
+        assert expiry["discount"] == pytest.approx(math.exp(-RATE * maturity), rel=1e-5)
+    for name, truth in TRUTH.items():
+        found = result["parameters"][name]
+        assert found["value"] == pytest.approx(truth, rel=0.08)
+        assert abs(found["value"] - truth) < 3 * found["stderr"]
+    assert result["rmse"] < 0.05
+    assert result["rmse_simulated"] < 0.05 + 3 * result["simulation_noise"] < 0.5
+    assert {each["reason"] for each in result["dropped"]} == {
+        "in the money",
+        "no bid",
+        "the same option is quoted earlier",
+    }
+    assert len(result["dropped"]) + len(result["fitted"]) == 4 * 2 * (len(STRIKES) + 1)
+    assert (tmp_path / "smiles.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%d"])
+def test_a_chain_saved_again_with_other_dates_and_separators_is_the_same(tmp_path, spelling):
+    resaved = chain(EXPIRIES[:1], spelling).replace(",", ";").replace("March 3;", "March 3,").upper()
+    clean, other = map(feynkac.read_quotes, write(tmp_path, clean=chain(EXPIRIES[:1]), other=resaved))
+    assert (other.maturity.tolist(), other.implied_vol.tolist()) == (
+        clean.maturity.tolist(),
+        clean.implied_vol.tolist(),
+    )
+
+
+def test_chains_of_two_days_or_of_no_day_are_refused(tmp_path):
+    files = write(tmp_path, one=chain(EXPIRIES[:1]), two=chain(EXPIRIES[1:2], day="March 4, 2025"))
+    with pytest.raises(FeynkacError, match="one underlying and one day"):
+        feynkac.read_quotes(*files)
+    with pytest.raises(FeynkacError, match="the day of the quotes"):
+        feynkac.read_quotes(*write(tmp_path, bare=chain(EXPIRIES[:1]).split("\n", 3)[3]))
+
+
+def calls():
+    rows = [(strike, (day - TODAY).days / 365, value("call", strike, day)) for day in EXPIRIES for strike in STRIKES]
+    table = dict(zip(("strike", "maturity", "price"), np.array(rows).T, strict=True))
+    return table | {"right": "call", "spot": SPOT, "rate": RATE, "dividend": DIVIDEND}
+
+
+def test_calls_alone_are_all_used_and_fixed_parameters_stay_out_of_the_fit(heston):
+    result = market.fit(heston, calls(), at={"kappa": 2.5}, start={"rho": 0}, check=False)
+    assert not result.quotes.dropped
+    found = {name: parameter.value for name, parameter in result.parameters.items()}
+    assert found == pytest.approx({name: truth for name, truth in TRUTH.items() if name != "kappa"}, rel=0.04)
+
+
+def test_quotes_beyond_the_box_are_dropped_and_do_not_move_the_fit(heston):
+    quotes = market.Quotes.from_table(calls())
+    table = {
+        "strike": quotes.strike,
+        "maturity": quotes.maturity,
+        "forward": quotes.forward,
+        "implied_vol": quotes.implied_vol,
+    }
+    wild = {
+        "strike": [900, 5000, 5000],
+        "maturity": [0.3, 9, 1],
+        "forward": [5000] * 3,
+        "implied_vol": [0.9, 0.5, np.nan],
+    }
+    result = market.fit(heston, {name: np.append(table[name], wild[name]) for name in table}, check=False)
+    assert sorted(each.reason for each in result.quotes.dropped) == [
+        "maturity is outside [0.015, 2.5]",
+        "no implied_vol",
+        "the log strike in standard deviations is outside [-5, 5]",
+    ]
+    assert result.rmse < 0.05
+
+
+def test_black_scholes_fits_the_mean_vol_and_says_that_a_smile_is_beyond_it():
+    result = market.fit(feynkac.load_model("black-scholes"), calls(), check=False)
+    assert result.parameters["vol"].value == pytest.approx(result.quotes.implied_vol.mean(), abs=2e-4)
+    assert not result.fits
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("strike,maturity,spot,rate,implied_vol\n100,1,100,0,25\n", "row 2: implied_vol is 25; write 20% as 0.2"),
+        ("strike,maturity,implied_vol\n100,1,0.2\n", "implied vols need a forward"),
+        ("strike,maturity,spot,rate\n100,1,100,0\n", "need a column implied_vol or price"),
+        ("strike,maturity,right,price\n100,1,call,5\n", "too few calls and puts share a strike"),
+        ("strike,maturity,right,price,spot,rate\n100,1,call,150,100,0\n", "outside the no-arbitrage bounds"),
+        ("strike,maturity,spot,rate,implied_vol,style\n100,1,100,0,0.2,American\n", "style must be european"),
+    ],
+)
+def test_bad_quotes_name_the_cause(run, text, message):
+    outcome = run("market", "fit", "heston", "-", stdin=text.encode())
+    assert outcome.status == 2
+    assert message in outcome.err
