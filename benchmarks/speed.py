@@ -35,7 +35,8 @@ def step(scale):
     for name in FAMILIES if scale >= 1 else FAMILIES[:1]:
         with threadpool_limits(1):
             figures = _account(feynkac.load_problem(name), Settings(time=120 if name == FAMILIES[0] else 600))
-        show(f"{name}, milliseconds a step", **figures, products_alone=figures.pop("flops") / product_rate() * 1e3)
+        products = figures.pop("flops") / product_rate() * 1e3
+        show(f"{name}, milliseconds a step", **figures, products_alone=products)
 
 
 def _account(problem, settings):

@@ -86,13 +86,22 @@ def train(
     rate: Annotated[float | None, Option(help="The largest learning rate.")] = None,
     q: Annotated[int | None, Option("--q", help="With --recipe paper: the width over the number of inputs.")] = None,
     decay: Annotated[float | None, Option(help="With --recipe paper: the rate's factor at each stage.")] = None,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="With several processes: where process 0 listens.")
+    ] = None,
+    processes: Annotated[int | None, Option(help="How many processes train together.")] = None,
+    process: Annotated[int | None, Option(help="Which of them this is, from 0.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train a model of a whole family, measure its error and save it."""
     from feynkac.cli.progress import progress_display
-    from feynkac.training import run
+    from feynkac.training import run, team
 
     protect(output, problem)
+    if coordinator is not None and processes is not None and process is not None:
+        team.join(coordinator, processes, process)
+    elif (coordinator, processes, process) != (None, None, None):
+        raise FeynkacError("--coordinator, --processes and --process go together")
     family = open_problem(problem, changes)
     try:
         with progress_display() as progress:
@@ -124,8 +133,9 @@ def train(
         print(f"{state} To continue, run the same command with --resume.", file=sys.stderr)
         raise Exit(130) from stop
     accuracy, target = model.measured(), target or model.training.target
-    answer(None, as_json, str(accuracy), _record(accuracy))
-    print(f"Saved {output}.", file=sys.stderr)
+    if not process:
+        answer(None, as_json, str(accuracy), _record(accuracy))
+        print(f"Saved {output}.", file=sys.stderr)
     if target and not accuracy.scaled_error < target:
         hidden = " The reference's noise may hide a smaller error; see validate --time." * accuracy.upper_bound
         print(

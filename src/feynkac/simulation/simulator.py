@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac import hardware
 from feynkac.cores import WORKERS
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
@@ -51,8 +52,10 @@ class Simulator:
         self.order = 1 if "inside" in terms or (structure.rooted and entangled) else self.scheme.order or 2
         """The weak order that can be relied on."""
         work = self.scheme.work(problem, structure) + 4 * self.noises + 50 * ("inside" in terms)
-        self.seconds = 1e-9 * (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
-        """About what one step of one path takes on one core. It is not timed, so that plans are repeatable."""
+        self.hardware = hardware.current()
+        nanoseconds = (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
+        self.seconds = 1e-9 * nanoseconds / self.hardware.path_speed
+        """About what one step of one path takes on one core or GPU. It is not timed, so that plans are repeatable."""
         self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
         self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"))
 
@@ -76,18 +79,19 @@ class Simulator:
         # Few distinct shapes mean few compilations.
         rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
         rows = min(rows, max(2**13, max(steps) * self.parts))
-        sets = max(1, min(32, _MOST_NORMALS // (rows * self.noises * block)))
+        sets = max(1, min(32, _MOST_NORMALS // (rows * self.noises * block))) * self.hardware.memory
+        on_device = self.hardware != hardware.CPU
 
         def run(first: int) -> np.ndarray:
             jobs = np.minimum(np.arange(first, first + sets), groups * blocks - 1)
             group, (shift, number) = jobs // blocks, np.divmod(jobs, total // block)
             own, detail = noise.Shifts(shifts.bits[shift], shifts.widths[shift]), np.random.default_rng([seed, first])
-            fine, weights = noise.quasi_random(own, number, shape, total, detail, self.dtype)
-            results = []
-            for count in steps:
-                padded = np.zeros((sets, rows, self.noises, block), self.dtype)
-                padded[:, : count * self.parts] = noise.coarsen(fine, max(steps) // count)
-                results.append(self.run(points[group], padded, weights, count, reuse=reuse))
+            with precision(self.double):
+                fine, weights = noise.quasi_random(own, number, shape, total, detail, self.dtype, on_device)
+                results = []
+                for count in steps:
+                    padded = noise.padded(noise.coarsen(fine, max(steps) // count), rows)
+                    results.append(self.run(points[group], padded, weights, count, reuse=reuse))
             return np.stack(results)
 
         with ThreadPoolExecutor(WORKERS) as pool:
@@ -104,12 +108,16 @@ class Simulator:
         With one path, they are plain Monte Carlo.
         """
         groups, intervals = len(points), steps * self.parts
-        if paths == 1:
-            normals = rng.standard_normal((groups, intervals, self.noises, 1), self.dtype)
-            weights = np.ones((groups, 1), self.dtype)
-        else:
-            shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
-            normals, weights = noise.quasi_random(shifts, np.zeros(groups, int), shape, paths, rng, self.dtype)
+        with precision(self.double):
+            if paths == 1:
+                normals = noise.pseudo_random(noise.seed_words(rng), (groups, intervals, self.noises, 1), self.dtype)
+                weights = np.ones((groups, 1), self.dtype)
+            else:
+                shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
+                normals, weights = noise.quasi_random(
+                    shifts, np.zeros(groups, int), shape, paths, rng, self.dtype, True
+                )
+        weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, refined=paths > 1, reuse=reuse)
         return means, np.broadcast_to(mass, means.shape)
@@ -117,7 +125,7 @@ class Simulator:
     def run(
         self,
         points: np.ndarray,
-        normals: np.ndarray,
+        normals: np.ndarray | Array,
         weights: np.ndarray,
         steps: int,
         refined: bool = True,
@@ -164,7 +172,7 @@ class Simulator:
             runs = group[0].reshape(-1, reuse, points.shape[-1])
             return jax.vmap(of_run, in_axes=(0, None, None))(runs, *group[1:]).ravel()
 
-        together = _VECTOR * reuse // (points.shape[1] * normals.shape[-1])
+        together = _VECTOR * self.hardware.vector * reuse // (points.shape[1] * normals.shape[-1])
         batch = min(together, len(points)) if together > 1 else None
         return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
 

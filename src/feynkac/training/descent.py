@@ -70,7 +70,7 @@ class Descent:
         """Take `count` steps from number `step` on, and say whether all stayed finite."""
         with precision(self.plan.labels.double):
             state, finite = self._advance(state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count))
-        return state, bool(finite)
+        return state, bool(finite.addressable_data(0))
 
     def predict(self, weights: Weights, points: np.ndarray) -> np.ndarray:
         with precision(self.plan.labels.double):
@@ -85,21 +85,18 @@ class Descent:
         )
         return values, statistics
 
-    def _chunk(
-        self, state: State, chunk: tuple[Array, Array, Array], rates: Array, first: Array, count: Array
-    ) -> tuple[State, Array]:
-        points, labels, masses = chunk
+    def loss(self, weights: Weights, statistics: Weights, batch: Chunk) -> tuple[Array, Weights]:
+        values, statistics = self._values(weights | statistics, batch.points, training=True)
+        squares = batch.masses * ((values - batch.values) / self.plan.form.deviation) ** 2
+        if "weight" in self.problem.terms and not self.paper:
+            # A weight that moved with the value, or read the noisy label, would bias the fit.
+            squares *= jax.vmap(partial(loss_weight, self.problem))(batch.points, jax.lax.stop_gradient(values))
+        return jnp.mean(squares), statistics
 
-        def loss(weights: Weights, statistics: Weights, i: Array) -> tuple[Array, Weights]:
-            values, statistics = self._values(weights | statistics, points[i], training=True)
-            squares = masses[i] * ((values - labels[i]) / self.plan.form.deviation) ** 2
-            if "weight" in self.problem.terms and not self.paper:
-                # A weight that moved with the value, or read the noisy label, would bias the fit.
-                squares *= jax.vmap(partial(loss_weight, self.problem))(points[i], jax.lax.stop_gradient(values))
-            return jnp.mean(squares), statistics
-
+    def _chunk(self, state: State, chunk: Chunk, rates: Array, first: Array, count: Array) -> tuple[State, Array]:
         def step(i: Array, state: State) -> State:
-            gradients, statistics = jax.grad(loss, has_aux=True)(state.weights, state.statistics, i)
+            batch = Chunk(*(part[i] for part in chunk))
+            gradients, statistics = jax.grad(self.loss, has_aux=True)(state.weights, state.statistics, batch)
             if self.paper:
                 directions, optimiser = self._adamw.update(gradients, state.optimiser, state.weights)
             else:

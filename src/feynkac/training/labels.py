@@ -2,11 +2,14 @@
 
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from feynkac import hardware
 from feynkac.cores import WORKERS
 from feynkac.model.record import Labels
 from feynkac.problem.problem import Problem
@@ -14,6 +17,7 @@ from feynkac.problem.region import Draw, draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.simulation.checks import explain_failure
 from feynkac.simulation.simulator import simulator_for
+from feynkac.training.team import Team
 
 # Points that share one draw of noise. Sharing saves drawing it, and costs little while a batch has several draws.
 _SHARING = 32
@@ -24,26 +28,28 @@ _MOST_SECONDS = 0.4
 
 
 class Chunk(NamedTuple):
-    points: np.ndarray
-    values: np.ndarray
-    masses: np.ndarray
+    points: Any
+    values: Any
+    masses: Any
     """Each value's weight in a mean or a loss."""
 
 
 def network_seconds(weights: int) -> float:
-    """About what training takes for one point, on one core."""
-    return 1e-9 * (1000 + weights / 2)
+    """About what training takes for one point, on one core or GPU."""
+    return 1e-9 * (1000 + weights / 2) / hardware.current().network_speed
 
 
 class LabelSource:
-    def __init__(self, problem: Problem, labels: Labels, batch: int, weights: int = 0):
+    def __init__(self, problem: Problem, labels: Labels, batch: int, weights: int = 0, devices: int = 1):
+        """The batch is shared out among the devices, rounded up to whole runs of points."""
+        batch = -(-batch // (devices * labels.reuse)) * labels.reuse
         self.problem, self.labels, self.batch = problem, labels, batch
         self.simulator = simulator = simulator_for(problem, labels.scheme, labels.double)
         self.sharing = 1 if labels.paths == 1 else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
         path_steps = labels.paths * labels.time_steps
         numbers = len(problem.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
         seconds = path_steps * simulator.seconds / labels.reuse + network_seconds(weights)
-        most = min(_MOST_NUMBERS // numbers, _MOST_SECONDS // seconds)
+        most = min(_MOST_NUMBERS * simulator.hardware.memory // numbers, _MOST_SECONDS // seconds)
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
         """Optimiser steps that one chunk serves."""
         self.size = self.steps * batch
@@ -75,28 +81,39 @@ class LabelSource:
                 return Chunk(points, values, masses)
         raise explain_failure(self.simulator, points[wild.argmax()], factor * steps)
 
-    def chunk(self, seed: int, number: int) -> Chunk:
-        """Labelled points, with leading axes `[steps, batch]`."""
-        rng = np.random.default_rng([seed, 1, number])
+    def chunk(self, seed: int, number: int, rank: int = 0) -> Chunk:
+        """Labelled points, with leading axes `[steps, batch]`. Each device's rank has points and noise of its own."""
+        rng = np.random.default_rng([seed, 1, number, rank])
         draw = uniform_points if self.labels.paths == 1 else mixed_points
         points = self.draw(draw, self.size, rng).astype(self.simulator.dtype)
         return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
 
-    def stream(self, seed: int, first: int) -> Generator[Chunk, None, None]:
-        """The chunks from number `first` on, made ahead on other threads while the network trains.
+    def stream(self, seed: int, first: int, team: Team) -> Generator[tuple[Chunk, ...], None, None]:
+        """From number `first` on, a chunk for each own device, made ahead on other threads while the network trains.
 
         This thread makes a chunk itself whenever it would have to wait, so every core has one job at a time.
         """
-        pool = ThreadPoolExecutor(max(WORKERS - 1, 1))
+        devices = len(team.own)
+
+        def make(job: int) -> Chunk:
+            rank = team.own[job % devices]
+            # The first device is left unnamed, so that what planning has compiled for it is used.
+            with jax.default_device(team.devices[rank]) if job % devices else nullcontext():
+                return self.chunk(seed, job // devices, rank)
+
+        def take(job: int) -> Chunk:
+            for later in range(job + len(ahead), job + 2 * max(WORKERS, devices) + 1):
+                ahead[later] = pool.submit(make, later)
+            for later, future in ahead.items():
+                if not ahead[job].done() and future.cancel():
+                    ahead[later] = Future()
+                    ahead[later].set_result(make(later))
+            return ahead.pop(job).result()
+
+        pool = ThreadPoolExecutor(max(WORKERS - 1, devices))
         ahead: dict[int, Future[Chunk]] = {}
         try:
-            for number in count(first):
-                for later in range(number + len(ahead), number + 2 * WORKERS + 1):
-                    ahead[later] = pool.submit(self.chunk, seed, later)
-                for later, future in ahead.items():
-                    if not ahead[number].done() and future.cancel():
-                        ahead[later] = Future()
-                        ahead[later].set_result(self.chunk(seed, later))
-                yield ahead.pop(number).result()
+            for job in count(first * devices, devices):
+                yield tuple(take(job + device) for device in range(devices))
         finally:
             pool.shutdown(cancel_futures=True)

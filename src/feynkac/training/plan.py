@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 
+from feynkac import hardware
 from feynkac.errors import FeynkacError
 from feynkac.model.form import Form
 from feynkac.model.record import Labels
@@ -31,6 +33,7 @@ class Plan:
     network: Network
     form: Form
     batch: int
+    """Over all devices."""
     rate: float
 
 
@@ -61,7 +64,13 @@ def _paper_plan(problem: Problem, settings: Settings, double: bool) -> Plan:
     labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, double, None)
     inputs = len(problem.box.free)
     network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
-    return Plan(labels, network, Form("paper"), settings.batch or 1024, settings.rate or 1e-3)
+    return Plan(
+        labels,
+        network,
+        Form("paper"),
+        settings.batch or 1024 * hardware.current().batch * jax.device_count(),
+        settings.rate or 1e-3,
+    )
 
 
 def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
@@ -76,21 +85,27 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
 
     inputs, reuse = problem.features, 2 ** round(math.log2(chosen.reuse or 1))
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    width = chosen.width or (32 if settings.seconds < 100 or inputs <= 5 else 48 if settings.seconds < 1000 else 64)
+    effort = _effort(settings)
+    width = chosen.width or (32 if effort < 100 or inputs <= 5 else 48 if effort < 1000 else 64 if effort < 1e4 else 96)
     network = Network(Form("free").inputs(problem), width, 3 if inputs <= 64 else 2, layout=settings.network)
     # Labels get a little more of the time than the network does. Where the fewest paths already take longer,
     # smaller batches give the optimiser more steps for the same labels.
     balanced = 1.5 * reuse * network_seconds(network.size) / (steps * simulator.seconds)
     paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
-    batch = settings.batch or chosen.batch or 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256)))
-    reuse = math.gcd(reuse, batch)
+    each = 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256))) * hardware.current().batch
+    batch = settings.batch or chosen.batch or each * jax.device_count()
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias, reuse)
     rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
-    source = LabelSource(problem, labels, batch)
+    source = LabelSource(problem, labels, batch, network.size, jax.device_count())
     points = source.draw(uniform_points, source.size, rng)
     form = fit_form(simulator, points, source.simulate(points, rng).values, rng)
     return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
+
+
+def _effort(settings: Settings) -> float:
+    """The budget, in seconds of a laptop."""
+    return settings.seconds * hardware.current().network_speed * jax.device_count()
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
@@ -99,10 +114,10 @@ def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
-    floor = float(np.clip(2.5e-4 * math.sqrt(120 / settings.seconds) * max(1, inputs / 6), 3e-5, 3e-3))
+    floor = float(np.clip(2.5e-4 * math.sqrt(120 / _effort(settings)) * max(1, inputs / 6), 3e-5, 3e-3))
 
     def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
-        paths = settings.seconds / (steps * simulator.seconds)
+        paths = settings.seconds * jax.device_count() / (steps * simulator.seconds)
         # Where even the fewest paths are dearer than the network, it gets fewer steps and ends further off.
         starved = np.maximum(_FEWEST_PATHS * steps * simulator.seconds / network_seconds(25_000), 1)
         allowed = np.hypot(floor * np.sqrt(starved), noise * np.sqrt(unknowns / paths) / 3)

@@ -19,8 +19,11 @@ from threadpoolctl import threadpool_limits
 
 from feynkac.errors import FeynkacError, NumericalError, located, suggest
 from feynkac.files import PathLike, check_writable
+from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model, load_model
 from feynkac.model.record import TrainingRecord
+from feynkac.networks.multilevel import Weights
+from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import mixed_points
 from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint, write_checkpoint
@@ -29,6 +32,7 @@ from feynkac.training.labels import Chunk, LabelSource
 from feynkac.training.monitor import Monitor
 from feynkac.training.plan import make_plan
 from feynkac.training.settings import Settings
+from feynkac.training.team import Team
 from feynkac.validation.validate import validate
 
 log = logging.getLogger("feynkac")
@@ -68,6 +72,9 @@ def train(
 
     `settings` are the fields of `Settings`, such as `time`, `steps`, `target` and `seed`. With `output`, the
     model is saved there, and a checkpoint beside it lets `resume` continue a run that was stopped.
+
+    All devices that JAX sees share the work. After `jax.distributed.initialize`, every process makes this same
+    call and gets the model, and process 0 alone writes files and reports progress.
     """
     started = clock.perf_counter()
     if not isinstance(problem, Problem):
@@ -77,90 +84,98 @@ def train(
         raise FeynkacError(f"there is no setting {name}; {suggest(name, known)}")
     given = {name: value for name, value in settings.items() if value is not None}
     chosen = Settings(**given)
-    if output is not None:
-        check_writable(output)
-        check_writable(checkpoint_path(output))
-    elif resume:
+    if output is None and resume:
         raise FeynkacError("resume needs the output path of the run to continue")
+    team = Team()
+    arrays: list[np.ndarray] = []
+
+    def begin() -> Position | None:
+        """None if there is nothing left to do."""
+        if output is None:
+            return Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
+        check_writable(output)
+        check_writable(checkpoint := checkpoint_path(output))
+        if resume and checkpoint.exists():
+            position, arrays[:] = read_checkpoint(checkpoint, problem, given)
+            log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
+            return position
+        if resume and _finished(output, problem, chosen):
+            log.info("%s has already had this much training.", output)
+            return None
+        if resume:
+            log.info("There is no checkpoint, so training starts from the beginning.")
+        position = Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
+        if checkpoint.exists():
+            log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(f"{checkpoint}.old"))
+        return position
 
     # BLAS threads that wait by spinning would take a core from the simulation.
-    with threadpool_limits(1):
-        checkpoint, arrays = None if output is None else checkpoint_path(output), None
-        if resume and checkpoint and checkpoint.exists():
-            position, arrays = read_checkpoint(checkpoint, problem, given)
-            log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
-        elif resume and output is not None and (finished := _finished(output, problem, chosen)):
-            log.info("%s has already had this much training.", output)
-            return finished
-        else:
-            if resume:
-                log.info("There is no checkpoint, so training starts from the beginning.")
-            position = Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
-            if checkpoint and checkpoint.exists():
-                log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(f"{checkpoint}.old"))
-        return _Run(problem, position, arrays, started, output, progress).finish()
+    with threadpool_limits(1), team.watching():
+        position = team.led(begin, Position | None)
+        if position is None:
+            return load_model(Path(output or ""), problem)
+        return _Run(problem, team, position, arrays, started, output if team.leads else None, progress).finish()
 
 
-def _finished(output: PathLike, problem: Problem, settings: Settings) -> Model | None:
-    """The model at `output`, if resuming would only do its work again."""
+def _finished(output: PathLike, problem: Problem, settings: Settings) -> bool:
+    """Whether resuming would only do the work of the model at `output` again."""
     try:
         model = load_model(Path(output), problem)
     except FeynkacError:
-        return None
+        return False
     done = model.training
     reached = model.accuracy and model.accuracy.scaled_error < (settings.target or 0)
     spent = model.accuracy and settings.progress(done.steps, done.seconds) >= 1
     used = {"scheme": done.labels.scheme, "sde_steps": done.labels.time_steps, "batch": done.batch}
     alike = all(getattr(settings, name) in (None, value) for name, value in used.items())
     alike &= (settings.recipe, settings.seed, settings.network) == (done.recipe, done.seed, model.network.layout)
-    return model if alike and (reached or spent) else None
+    return bool(alike and (reached or spent))
 
 
 class _Run:
     def __init__(
         self,
         problem: Problem,
+        team: Team,
         position: Position,
-        arrays: list[np.ndarray] | None,
+        arrays: list[np.ndarray],
         started: float,
         output: PathLike | None,
         progress: Callable[[Progress], None] | None,
     ):
-        self.problem, self.position, self.output, self.progress = problem, position, output, progress
+        self.problem, self.team, self.position, self.output, self.progress = problem, team, position, output, progress
         self.settings, self.plan = position.settings, position.plan
         self.origin = started - position.seconds
-        self.step, self.curve = position.step, list(position.curve)
-        self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size)
+        self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
+        self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size, len(team.devices))
         self.descent = Descent(problem, self.plan, self.settings)
         self.monitor = Monitor(self.source, self.descent, self.settings.seed)
-        self.state = self.descent.initial_state()
-        if arrays is not None:
-            self.state = jax.device_put(jax.tree.unflatten(jax.tree.structure(self.state), arrays))
-        self.stop = threading.Event()
-
-    @property
-    def seconds(self) -> float:
-        return clock.perf_counter() - self.origin
+        state = self.descent.initial_state()
+        self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
+        self.stop, self.stopped = threading.Event(), False
 
     @property
     def share(self) -> float:
         return self.settings.progress(self.step, self.seconds)
 
+    @property
+    def weights(self) -> Weights:
+        return self.team.local(self.state.average | self.state.statistics)
+
     def finish(self) -> Model:
         with _deferred_interrupt(self.stop):
             model = self._descend()
             if model is None:
-                self._checkpoint()
+                self.team.together(self._checkpoint)
                 model = self._model()
                 # Should the reference fail, an unmeasured model is better than none, but not than an older one.
                 if self.output is not None and not Path(self.output).exists():
                     model.save(self.output)
                 # With a margin, since a reference is simulated in whole batches.
-                allowed = _HURRIED_VALIDATION_SECONDS if self.stop.is_set() else 0.75 * max(15.0, self.seconds / 4)
+                allowed = _HURRIED_VALIDATION_SECONDS if self.stopped else 0.75 * max(15.0, self.seconds / 4)
                 with located("the model is trained, but its error could not be measured"):
-                    model.accuracy = validate(model, allowed, self.settings.seed)
-            if self.output is not None:
-                model.save(self.output)
+                    self._validate(model, allowed, self.settings.seed)
+            self.team.together(lambda: None if self.output is None else model.save(self.output))
         if model.training.interrupted:
             raise Interrupted(model)
         # After a missed target, the run can be resumed with a larger budget.
@@ -168,66 +183,75 @@ class _Run:
             checkpoint_path(self.output).unlink(missing_ok=True)
         return model
 
+    def _tick(self) -> bool:
+        """Read the clock and Ctrl-C, on which all processes must agree, and say whether training goes on."""
+        self.seconds, stopped = self.team.largest(clock.perf_counter() - self.origin, self.stop.is_set())
+        self.stopped = bool(stopped)
+        return not self.step or not (self.share >= 1 or self.stopped)
+
     def _descend(self) -> Model | None:
         """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
         saved, next_reading, next_trial, pace = -math.inf, 0.0, 0.0, 0.0
-        stream = self.source.stream(self.settings.seed, self.step // self.source.steps)
+        stream = self.source.stream(self.settings.seed, self.step // self.source.steps, self.team)
         with closing(stream):
-            while not self.step or not (self.share >= 1 or self.stop.is_set()):
+            while self._tick():
                 before = self.seconds
                 if not self.step and self.share >= 1:
                     log.warning("Preparing took %.0f s, which leaves no time to train; allow more.", before)
-                self._advance(next(stream), pace)
+                self._advance(self.team.together(lambda: next(stream)), pace)
+                self._tick()
                 pace = min(self.seconds - before, 2 * pace + 0.01) / self.source.steps
                 if self.seconds > saved + _CHECKPOINT_SECONDS:
-                    self._checkpoint()
+                    self.team.together(self._checkpoint)
                     saved = self.seconds
                 if self.share < min(next_reading, 1):
                     continue
                 next_reading = self.share + 1 / _READINGS
-                error, target = self._read(), self.settings.target
+                error, target = self.team.led(self._read, float), self.settings.target
+                self.curve.append((self.seconds, self.step, error))
                 if target and error < target and self.seconds > next_trial and self.share < 1:
                     model = self._model()
-                    model.accuracy = validate(model, max(5.0, self.seconds / 4), self.settings.seed + self.step)
-                    if model.accuracy.scaled_error < target:
+                    self._validate(model, max(5.0, self.seconds / 4), self.settings.seed + self.step)
+                    if model.measured().scaled_error < target:
                         return model
+                    self._tick()
                     next_trial = 1.5 * self.seconds
         return None
 
-    def _advance(self, chunk: Chunk, pace: float) -> None:
-        points, labels, _ = chunk
+    def _advance(self, chunks: tuple[Chunk, ...], pace: float) -> None:
+        points, labels, _ = chunks[0]
         ahead = np.arange(len(points))
         shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
         rates = self.descent.rates(self.step + ahead, shares)
         count = min(len(points), (self.settings.steps or 2**62) - self.step)
-        state, finite = self.descent.advance(self.state, chunk, rates, self.step, count)
+        with precision(self.plan.labels.double):
+            state, finite = self.descent.advance(self.state, self.team.spread(chunks), rates, self.step, count)
         if not finite:
             flat = points.reshape(-1, points.shape[-1])
-            bad = ~np.isfinite(self.descent.predict(self.state.weights | self.state.statistics, flat))
-            raise NumericalError(
-                f"training stopped at step {self.step}, and saved no model: "
-                + (
-                    "initial, boundary, features or output is not finite at "
-                    f"{self.problem.box.describe(flat[bad.argmax()])}"
-                    if bad.any()
-                    else f"the weights overflowed on labels as large as {np.abs(labels).max():.3g}; "
-                    "lower the rate, or narrow the ranges"
-                    + (", and keep training.weight finite and 0 or more" if "weight" in self.problem.terms else "")
-                )
-            )
+            bad = ~np.isfinite(self.descent.predict(self.team.local(self.state.weights | self.state.statistics), flat))
+            if bad.any():
+                where = self.problem.box.describe(flat[bad.argmax()])
+                cause = f"initial, boundary, features or output is not finite at {where}"
+            else:
+                largest = f"{np.abs(labels).max():.3g}"
+                cause = f"the weights overflowed on labels as large as {largest}; lower the rate, or narrow the ranges"
+                cause += ", and keep training.weight finite and 0 or more" * ("weight" in self.problem.terms)
+            raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
         self.state, self.step = state, self.step + count
 
     def _read(self) -> float:
-        error = self.monitor.read(self.state.average | self.state.statistics)
-        self.curve.append((self.seconds, self.step, error))
+        error = self.monitor.read(self.weights)
         if self.progress:
             self.progress(Progress(min(self.share, 1.0), self.seconds, self.step, error))
         return error
 
+    def _validate(self, model: Model, seconds: float, seed: int) -> None:
+        model.accuracy = self.team.led(lambda: validate(model, seconds, seed), Accuracy)
+
     def _checkpoint(self) -> None:
         if self.output is not None:
             position = replace(self.position, step=self.step, seconds=self.seconds, curve=self.curve)
-            write_checkpoint(checkpoint_path(self.output), position, self.state)
+            write_checkpoint(checkpoint_path(self.output), position, self.team.local(self.state))
 
     def _model(self) -> Model:
         plan, settings = self.plan, self.settings
@@ -239,11 +263,11 @@ class _Run:
             settings.target,
             self.step,
             self.seconds,
-            self.stop.is_set(),
+            self.stopped,
             list(self.curve),
             {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
         )
-        model = Model(self.problem, plan.network, plan.form, self.state.average | self.state.statistics, record)
+        model = Model(self.problem, plan.network, plan.form, self.weights, record)
         points = mixed_points(self.problem.box, 2048, np.random.default_rng(0))
         for row in np.flatnonzero(~np.isfinite(model.evaluate(points)))[:1]:
             raise NumericalError(

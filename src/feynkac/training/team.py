@@ -1,0 +1,117 @@
+"""The devices and processes that train one model. Each holds all weights, and a share of every batch."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from pydantic import TypeAdapter
+
+from feynkac.errors import FeynkacError
+from feynkac.options import check_whole
+
+Result = TypeVar("Result")
+
+# How long the others wait for a process that has died without a word.
+_PATIENCE_SECONDS = 30
+
+
+def join(coordinator: str, processes: int, process: int) -> None:
+    """Become one of several processes. This must come before JAX computes anything."""
+    check_whole("process", process, 0, check_whole("processes", processes, 1, 2**16) - 1)
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise FeynkacError(f"the coordinator is HOST:PORT, the address of process 0, not {coordinator!r}")
+    # Gloo greets on the standard output, which is for results.
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    # Left to itself, JAX would listen on every interface, and ask cloud services where it runs.
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=_PATIENCE_SECONDS,
+        shutdown_timeout_seconds=_PATIENCE_SECONDS,
+    )
+
+
+class Team:
+    """Every process must make the same calls in the same order. Process 0 leads: it plans, validates and writes."""
+
+    def __init__(self) -> None:
+        self.devices, self.leads, self._alone = jax.devices(), jax.process_index() == 0, jax.process_count() == 1
+        self.own = [rank for rank, device in enumerate(self.devices) if device.process_index == jax.process_index()]
+        """The ranks of this process's devices."""
+        self._mesh = Mesh(self.devices, ("batch",))
+
+    def spread(self, parts: Sequence[Any]) -> Any:
+        """One tree of arrays `[steps, batch, ...]`, from one such tree for each own device."""
+        if len(self.devices) == 1:
+            return parts[0]
+        sharding = NamedSharding(self._mesh, PartitionSpec(None, "batch"))
+
+        def whole(*arrays: np.ndarray) -> jax.Array:
+            steps, batch, *rest = arrays[0].shape
+            placed = jax.device_put(list(arrays), [self.devices[rank] for rank in self.own])
+            return jax.make_array_from_single_device_arrays((steps, batch * len(self.devices), *rest), sharding, placed)
+
+        return jax.tree.map(whole, *parts)
+
+    def replicate(self, tree: Result) -> Result:
+        """The leader's arrays, on every device."""
+        if len(self.devices) == 1:
+            return jax.device_put(tree)
+        sharding = NamedSharding(self._mesh, PartitionSpec())
+        arrays = jax.device_get(multihost_utils.broadcast_one_to_all(tree))
+        return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, array), arrays)
+
+    def local(self, tree: Result) -> Result:
+        """This process's copy of replicated arrays."""
+        return tree if len(self.devices) == 1 else jax.tree.map(lambda array: array.addressable_data(0), tree)
+
+    def largest(self, *numbers: float) -> list[float]:
+        """Of each number, the largest that any process gives."""
+        if self._alone:
+            return list(numbers)
+        return multihost_utils.process_allgather(np.array(numbers, np.float32)).max(axis=0).tolist()
+
+    def together(self, compute: Callable[[], Result]) -> Result:
+        """Each process's own result. If one fails, all do, instead of waiting for it."""
+        try:
+            result = compute()
+        except FeynkacError:
+            self.largest(jax.process_index() + 1)
+            raise
+        if failed := self.largest(0)[0]:
+            raise FeynkacError(f"process {failed - 1:.0f} failed; its message names the cause")
+        return result
+
+    def led(self, compute: Callable[[], Result], kind: Any) -> Result:
+        """What the leader alone computes, of a type that JSON can carry."""
+        if self._alone:
+            return compute()
+        adapter = TypeAdapter(kind)
+        text = self.together(lambda: json.dumps(adapter.dump_python(compute())) if self.leads else "")
+        length = int(multihost_utils.broadcast_one_to_all(np.int32(len(text))))
+        data = multihost_utils.broadcast_one_to_all(np.frombuffer(text.ljust(length).encode(), np.uint8))
+        return adapter.validate_python(json.loads(np.asarray(data, np.uint8).tobytes()))
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Word the loss of another process, which JAX reports as a failed computation."""
+        try:
+            yield
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if self._alone or isinstance(error, FeynkacError):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise FeynkacError(f"the processes lost contact ({cause}); start them all again, and resume") from error

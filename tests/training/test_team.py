@@ -1,0 +1,93 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import feynkac
+from feynkac import hardware
+from feynkac.model.record import Labels
+from feynkac.problem.loading import problem_text
+from feynkac.training.labels import LabelSource
+
+TRAIN = [sys.executable, "-m", "feynkac", "train", "black-scholes-put", "--steps", "3000", "--batch", "256"]
+# The errors of different seeds on one process lie within a factor of 2 of each other.
+ALIKE = 3
+
+
+def launch(folder, *options, **environment):
+    env = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    folder.mkdir(exist_ok=True)
+    return subprocess.Popen([*TRAIN, "-o", "put.safetensors", "--json", *options], cwd=folder, env=env, **pipes)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """Starts two processes on loopback, each in a folder of its own."""
+    started = []
+
+    def start(*options):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            team = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", "2", *options]
+        started.extend(launch(tmp_path / str(rank), *team, "--process", str(rank)) for rank in range(2))
+        return started[-2:]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_each_device_has_points_and_noise_of_its_own():
+    source = LabelSource(feynkac.load_problem("black-scholes-put"), Labels("exact", 1, 8, False, 0.0), 64, devices=2)
+    first, second, again = (source.chunk(0, 5, rank) for rank in (0, 1, 0))
+    assert first.points.shape[1] == 32
+    assert np.array_equal(first.values, again.values)
+    assert np.mean(first.points == second.points) < 0.1
+    assert not np.any(first.masses == second.masses)
+
+
+def test_virtual_devices_match_one_device(put, tmp_path):
+    out, err = launch(tmp_path, JAX_NUM_CPU_DEVICES="2").communicate(timeout=400)
+    assert out, err
+    assert json.loads(out)["scaled_error"] < ALIKE * put.accuracy.scaled_error
+    # One device with this seed and batch would have repeated the fixture's weights.
+    assert not np.array_equal(feynkac.load_model(tmp_path / "put.safetensors").weights["last"], put.weights["last"])
+
+
+def test_two_processes_match_one_process(put, pair, tmp_path):
+    (out, err), (silence, _) = (process.communicate(timeout=400) for process in pair())
+    assert out, err
+    assert json.loads(out)["scaled_error"] < ALIKE * put.accuracy.scaled_error
+    assert not silence
+    assert [path.name for path in tmp_path.glob("*/*")] == ["put.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--processes", 2], "go together"),
+        (["--coordinator", "127.0.0.1", "--processes", 2, "--process", 0], "HOST:PORT"),
+        (["--coordinator", "127.0.0.1:1", "--processes", 2, "--process", 2], "from 0 to 1"),
+    ],
+)
+def test_a_bad_launch_is_refused(run, options, message):
+    assert message in run("train", "black-scholes-put", "-o", "put.safetensors", *options).err
+
+
+def test_the_sizes_for_a_gpu_train_and_simulate_on_any_device(monkeypatch, tmp_path):
+    monkeypatch.setattr(hardware, "current", lambda: hardware.GPU)
+    model = feynkac.train(feynkac.load_problem("black-scholes-put"), steps=200)
+    assert model.training.batch >= 2048
+    assert model.accuracy.scaled_error < 0.02
+    (tmp_path / "well.toml").write_text(problem_text("double-well"))
+    problem = feynkac.load_problem(tmp_path / "well.toml")
+    point = dict(zip(problem.columns, (problem.box.low + problem.box.high) / 2, strict=True))
+    on_device = feynkac.simulate(problem, point, paths=2048, sde_steps=8)
+    monkeypatch.setattr(hardware, "current", lambda: hardware.CPU)
+    on_host = feynkac.simulate(feynkac.load_problem("double-well"), point, paths=2048, sde_steps=8)
+    assert on_device.u == pytest.approx(on_host.u, abs=5 * on_host.stderr)
