@@ -1,8 +1,10 @@
-"""The paper's four families with default settings, beside its own recipe in the same wall time."""
+"""The paper's four families with default settings, for each seed and as the median."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+from curves import curve
 from harness import exact, paper_error, parser, read_reference, show, train
 
 import feynkac
@@ -10,71 +12,57 @@ from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 from feynkac.simulation.simulator import Simulator
 from feynkac.simulation.steps import replicated
 
-# Seconds; the paper's q, rate and decay; and the batch sizes to try for its recipe.
-FAMILIES = {
-    "black-scholes-put": (60, 5, 0.01, 0.25, (512, 2048, 8192)),
-    "affine-basket-put": (300, 5, 0.001, 0.4, (128, 512, 2048)),
-    "heat-paraboloid": (300, 4, 0.001, 0.4, (64, 256, 1024)),
-    "heat-gaussian": (300, 4, 0.001, 0.4, (64, 256, 1024)),
-}
+SECONDS = {"black-scholes-put": 120, "affine-basket-put": 600, "heat-paraboloid": 600, "heat-gaussian": 600}
 
 
-def references(problem, basket_file):
-    """Points and true values: uniform, with equal components, and with diagonal matrices."""
-    rng, count = np.random.default_rng(1), 10_000 if problem.has_exact else 256
+def references(problem, options, structured=True):
+    """Points and values: the solution on uniform points, with equal components and with diagonal matrices.
+
+    Where there is no exact solution, also the paper's reference of 25 Euler steps.
+    """
+    rng, count = np.random.default_rng(1), 10_000 if problem.has_exact else 256 if options.scale > 0.02 else 16
     sets = {"uniform": uniform_points(problem.box, count, rng)}
-    sets |= {kind: structured_points(problem.box, count, rng, kind) for kind in kinds_of(problem.box)[2:]}
+    sets |= {kind: structured_points(problem.box, count, rng, kind) for kind in kinds_of(problem.box)[2:] * structured}
     if problem.has_exact:
         return {kind: (points, exact(problem, points)) for kind, points in sets.items()}
-    given = {"uniform": read_reference(basket_file, problem)} if basket_file else {}
-    simulator = Simulator(problem, None, False)
-    return {
-        kind: given.get(kind) or (points, replicated(simulator, points, 1, 2**15, [16], rng)[0, 0])
-        for kind, points in sets.items()
-    }
+    columns = {"uniform": "reference", "euler25": "reference_euler25"} if options.basket else {}
+    found = {kind: read_reference(options.basket, problem, column) for kind, column in columns.items()}
+    for kind, points in (sets | {"euler25": sets["uniform"]}).items():
+        scheme, paths, steps = ("euler", 512 * count, 25) if kind == "euler25" else (None, 256 * count, 16)
+        if kind not in found:
+            found[kind] = points, replicated(Simulator(problem, scheme, False), points, 1, paths, [steps], rng)[0, 0]
+    return found
 
 
-def measure(name, scale, basket_file):
-    seconds, q, rate, decay, batches = FAMILIES[name]
-    seconds *= scale
-    problem = feynkac.load_problem(name)
-    truths = references(problem, basket_file)
+def errors(model, truths):
+    return {kind: paper_error(model.evaluate(points), truth) for kind, (points, truth) in truths.items()}
 
-    def error(model, kind="uniform"):
-        points, truth = truths[kind]
-        return paper_error(model.evaluate(points), truth)
 
-    model, run = train(name, name, "--time", seconds)
-    show(
-        name,
-        seconds=model.training.seconds,
-        with_validation=run.seconds,
-        megabytes=run.megabytes,
-        **{kind: error(model, kind) for kind in truths},
-        reported=model.accuracy.paper_error,
-        time_steps=model.training.labels.time_steps,
-    )
+def measure(name, options):
+    problem, rows = feynkac.load_problem(name), []
+    truths, seconds = references(problem, options), (options.seconds or SECONDS[name]) * options.scale
+    points, truth = truths["uniform"]
+    for seed in range(options.seeds):
+        with curve(f"{name}-0", problem, truths) if "euler25" in truths and not seed else nullcontext():
+            model, run = train(name, f"{name}-{seed}", "--time", seconds, "--seed", seed)
+        worst = np.max(np.abs(model.evaluate(points) - truth) / (1 + np.abs(truth)))
+        figures = {"worst": worst, "reported": model.accuracy.paper_error, "megabytes": run.megabytes}
+        rows.append({"seconds": seconds, "with_validation": run.seconds, **errors(model, truths), **figures})
+        show(f"{name}-{seed}", **rows[-1], steps=model.training.steps)
+    show(f"{name}, median", **{key: np.median([row[key] for row in rows]) for key in rows[0]})
 
-    def paper(batch, time):
-        options = ["--q", q, "--rate", rate, "--decay", decay, "--batch", batch, "--time", time]
-        return train(name, f"{name}-paper", "--recipe", "paper", *options)
 
-    trials = {batch: error(paper(batch, max(seconds / 15, 15))[0]) for batch in batches}
-    batch = min(trials, key=trials.get)
-    baseline, run = paper(batch, seconds)
-    show(
-        f"{name} --recipe paper",
-        **{f"trial of {batch}": found for batch, found in trials.items()},
-        batch=batch,
-        megabytes=run.megabytes,
-        uniform=error(baseline),
-        ratio=error(baseline) / error(model),
-    )
+def basket_parser(description):
+    options = parser(description)
+    text = "CSV of basket points with the columns reference and reference_euler25; else they are simulated"
+    options.add_argument("--basket", type=Path, help=text)
+    return options
 
 
 if __name__ == "__main__":
-    options = parser(__doc__)
-    options.add_argument("--basket", type=Path, help="CSV of basket points with a reference column; else simulated")
+    options = basket_parser(__doc__)
+    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--seconds", type=float, help="the same training time for every family")
     arguments = options.parse_args()
-    for name in arguments.names or FAMILIES:
-        measure(name, arguments.scale, arguments.basket)
+    for name in arguments.names or SECONDS:
+        measure(name, arguments)

@@ -19,6 +19,7 @@ from feynkac.precision import precision
 
 PROBLEMS = Path(__file__).with_name("problems")
 WORK = Path("build/benchmarks")
+RESULTS = WORK / "results.jsonl"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -61,12 +62,12 @@ def exact(problem: feynkac.Problem, points: np.ndarray) -> np.ndarray:
         return np.asarray(jax.jit(jax.vmap(problem.exact))(points))
 
 
-def read_reference(path: Path, problem: feynkac.Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Points and values from a CSV file with the problem's columns and `reference`."""
+def read_reference(path: Path, problem: feynkac.Problem, column: str = "reference") -> tuple[np.ndarray, np.ndarray]:
+    """Points and values from a CSV file with the problem's columns and this one."""
     with path.open() as file:
         rows = list(csv.DictReader(file))
     table = {name: [float(row[name]) for row in rows] for name in rows[0]}
-    return problem.box.gather(problem.box.merge(table, {})), np.array(table["reference"])
+    return problem.box.gather(problem.box.merge(table, {})), np.array(table[column])
 
 
 def paper_error(values: np.ndarray, truth: np.ndarray) -> float:
@@ -79,6 +80,9 @@ def fastest(function, repeats=3) -> float:
 
 
 def show(name: str, **figures: object) -> None:
-    """One result, as a line of JSON."""
-    rounded = {key: float(f"{value:.3g}") if isinstance(value, float) else value for key, value in figures.items()}
-    print(json.dumps({"name": name, **rounded}), flush=True)
+    """One result, as a line of JSON, which is also kept for pictures.py."""
+    line = json.dumps({"name": name, **figures})
+    line = json.dumps(json.loads(line, parse_float=lambda text: float(f"{float(text):.3g}")))
+    print(line, flush=True)
+    with RESULTS.open("a") as file:
+        print(line, file=file)

@@ -110,7 +110,7 @@ def test_uncertainty_and_sensitivity(run, put, put_file):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("train black-scholes -o m", "did you mean black-scholes-put?"),
+        ("train black-scholes-puts -o m", "did you mean black-scholes-put?"),
         ("train langevin -o no/folder/m", "cannot write no/folder/m"),
         ("train langevin -o .", "it is a folder"),
         ("train langevin -o m --set d", "NAME=VALUE"),

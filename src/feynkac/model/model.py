@@ -13,6 +13,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
+from feynkac import hardware
+from feynkac.cores import in_parallel
 from feynkac.errors import FeynkacError, located
 from feynkac.files import PathLike
 from feynkac.model import storage
@@ -102,15 +104,20 @@ class Model:
         shape = [size for part in positions for size in part.shape]
         # A Hessian carries a whole gradient for each of its columns.
         load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1)
-        sizes = [size for size in _BATCHES if size == 1 or size * load <= 2**22]
-        size = next((size for size in sizes if size >= len(points)), sizes[-1])
+        device = hardware.current()
+        sizes = (*_BATCHES, _BATCHES[-1] * device.batch**2)
+        fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * device.memory]
+        size = next((size for size in fitting if size >= len(points)), fitting[-1])
         results = np.empty((len(points), *shape))
-        with precision(True):
-            for first in range(0, len(points), size):
-                batch = points[first : first + size]
-                padded = batch if len(batch) == size else np.resize(batch, (size, batch.shape[1]))
+
+        def fill(first: int) -> None:
+            batch = points[first : first + size]
+            padded = batch if len(batch) == size else np.resize(batch, (size, batch.shape[1]))
+            with precision(True):
                 found = self._mapped[len(positions)](self.weights, padded, *map(np.ravel, positions))
-                results[first : first + size] = np.asarray(found).reshape(size, *shape)[: len(batch)]
+            results[first : first + size] = np.asarray(found).reshape(size, *shape)[: len(batch)]
+
+        in_parallel(fill, range(0, len(points), size))
         return results
 
     def guarded(
@@ -119,13 +126,16 @@ class Model:
         """As `evaluate`, with points outside the box treated as asked. Also the simulated ones' standard errors."""
         box = self.problem.box
         check_choice("outside", outside, ("error", "nan", "simulate"))
+        stderr = np.full(len(points), np.nan)
+        if ((points >= box.low) & (points <= box.high)).all():
+            return self.evaluate(points, *positions), stderr
         misses = box.outside(points)
         refused = misses if outside == "error" else misses & (box.low == box.high)
         if refused.any():
             row, column = np.argwhere(refused)[0]
             remedy = '; set outside to "simulate" or "nan", or train on a wider range' if column in box.free else ""
             raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
-        results, stderr = (self.evaluate(np.clip(points, box.low, box.high), *positions), np.full(len(points), np.nan))
+        results = self.evaluate(np.clip(points, box.low, box.high), *positions)
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:

@@ -150,40 +150,45 @@ class Box:
         """The derivative of `from_unit` where it gives these values."""
         return self._extent[positions] * np.where(self.log[positions], values, 1.0)
 
-    def assign(self, values: Mapping[str, ArrayLike]) -> dict[int, np.ndarray]:
-        """Split values named by input or by column into one array for each position."""
-        assigned: dict[int, np.ndarray] = {}
+    def _blocks(self, values: Mapping[str, ArrayLike]) -> tuple[list[tuple[slice, np.ndarray]], np.ndarray]:
+        """For each named value, its part of a point and its numbers `[..., columns]`. Also which columns are given."""
+        blocks, given = [], np.zeros(len(self.columns), bool)
         for name, value in values.items():
-            positions = self.locate(name)
-            array = as_numbers(name, value)
-            if array.ndim == 0:
-                array = np.broadcast_to(array, positions.shape)
-            if array.shape[array.ndim - positions.ndim :] != positions.shape:
+            positions, array = self.locate(name), as_numbers(name, value)
+            if array.ndim == 0 and positions.ndim:
+                array = np.full(positions.shape, array)
+            leading = array.shape[: array.ndim - positions.ndim]
+            if array.shape != leading + positions.shape:
                 raise FeynkacError(
                     f"{name} has {describe_shape(positions.shape)}, so its last axes must too; "
                     f"got {describe_shape(array.shape)}"
                 )
-            for index in np.ndindex(positions.shape):
-                position = int(positions[index])
-                if position in assigned:
-                    raise FeynkacError(f"{self.columns[position]} is given twice")
-                assigned[position] = array[(..., *index)]
-        return assigned
+            part = slice(positions.item(0), positions.item(-1) + 1)
+            if given[part].any():
+                raise FeynkacError(f"{self.columns[part.start + given[part].argmax()]} is given twice")
+            given[part] = True
+            blocks.append((part, array.reshape(*leading, positions.size)))
+        return blocks, given
+
+    def assign(self, values: Mapping[str, ArrayLike]) -> dict[int, np.ndarray]:
+        """Split values named by input or by column into one array for each position."""
+        blocks, _ = self._blocks(values)
+        return {part.start + i: array[..., i] for part, array in blocks for i in range(array.shape[-1])}
 
     def gather(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
         """Points `[..., columns]` from named values, whose leading axes broadcast."""
-        assigned = self.assign(values)
-        missing = [self.columns[position] for position in self.free if position not in assigned]
-        if missing:
+        blocks, given = self._blocks(values)
+        if missing := [self.columns[position] for position in self.free[~given[self.free]]]:
             raise FeynkacError(f"no value is given for {abridge(missing)}")
         try:
-            shape = np.broadcast_shapes(*(array.shape for array in assigned.values()))
+            shape = np.broadcast_shapes(*{array.shape[:-1] for _, array in blocks})
         except ValueError as error:
             shapes = ", ".join(f"{name} {list(np.shape(value))}" for name, value in values.items())
             raise FeynkacError(f"the inputs' leading axes do not broadcast: {shapes}") from error
         points = np.empty((*shape, len(self.columns)))
-        for position, low in enumerate(self.low):
-            points[..., position] = assigned.get(position, low)
+        points[..., ~given] = self.low[~given]
+        for part, array in blocks:
+            points[..., part] = array
         return points
 
     def fill(self, values: Mapping[str, ArrayLike]) -> tuple[np.ndarray, set[int]]:

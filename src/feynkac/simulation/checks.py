@@ -1,6 +1,8 @@
 """Finding what is wrong with an equation: before paths are run, and after they have failed."""
 
 import itertools
+from collections.abc import Callable
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from feynkac.simulation.schemes.bounds import Bounds
 from feynkac.simulation.simulator import Simulator
 
 _ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
+_AT_ONCE = 128
 
 
 def check_box(problem: Problem, rng: np.random.Generator) -> None:
@@ -36,6 +39,20 @@ def check_box(problem: Problem, rng: np.random.Generator) -> None:
 
 
 def check_points(problem: Problem, points: np.ndarray) -> None:
+    size = 1 if len(points) < _AT_ONCE else _AT_ONCE
+    for first in range(0, len(points), size):
+        batch = np.resize(points[first : first + size], (size, points.shape[1]))
+        with precision(True):
+            faults = _faults(problem)(batch)
+        for cause, where in faults.items():
+            for row in np.flatnonzero(np.asarray(where))[:1]:
+                raise FeynkacError(f"{cause} at {problem.box.describe(batch[row])}")
+
+
+@lru_cache(maxsize=16)
+def _faults(problem: Problem) -> Callable[[np.ndarray], dict[str, Array]]:
+    """Points → for each cause, which of them it applies to."""
+
     def at_start(point: Array) -> dict[str, Array]:
         scope = problem.scope(point, problem.start(point), 0.0)
         inside = (problem.walls(scope) > 0).all() if "inside" in problem.terms else True
@@ -54,11 +71,7 @@ def check_points(problem: Problem, points: np.ndarray) -> None:
             faults["equation.inside is not finite"] = jnp.isnan(problem.walls(scope)).any()
         return faults | {"a state's start is not finite": ~jnp.isfinite(problem.start(point)).all()}
 
-    with precision(True):
-        faults = jax.device_get(jax.jit(lambda points: jax.lax.map(at_start, points))(points))
-    for cause, where in faults.items():
-        if where.any():
-            raise FeynkacError(f"{cause} at {problem.box.describe(points[where.argmax()])}")
+    return jax.jit(lambda points: jax.lax.map(at_start, points))
 
 
 def _correlation_faults(correlation: Array, noises: int) -> dict[str, Array]:

@@ -1,7 +1,6 @@
 """Means of the functional over many paths, for many points at once."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from feynkac import hardware
-from feynkac.cores import WORKERS
+from feynkac.cores import in_parallel
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.simulation import noise
@@ -94,8 +93,7 @@ class Simulator:
                     results.append(self.run(points[group], padded, weights, count, reuse=reuse))
             return np.stack(results)
 
-        with ThreadPoolExecutor(WORKERS) as pool:
-            results = np.concatenate(list(pool.map(run, range(0, groups * blocks, sets))), axis=1)
+        results = np.concatenate(in_parallel(run, range(0, groups * blocks, sets)), axis=1)
         with np.errstate(all="ignore"):
             return results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
 
