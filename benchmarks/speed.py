@@ -1,7 +1,7 @@
 """Where a training step's time goes, and the speed of evaluation and simulation, each as a ratio within this run."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -106,39 +106,40 @@ def evaluation(scale):
 
 
 def monte_carlo(scale):
-    """An at-the-money basket put. Each side gets the fewest paths whose RMS error is under 0.05% of the price."""
+    """Basket puts near the money. Each side's time for an RMS error of 1e-5 is read off a line through its runs."""
     for count in (3, 5, 50) if scale >= 1 else (3,):
-        _against_quantlib(count, 5e-4 if scale >= 1 else 1e-2)
+        _against_quantlib(count, 2 ** np.arange(12, 18) if scale >= 1 else 2 ** np.arange(8, 10))
 
 
-def _against_quantlib(count, share):
-    spots, vols, strikes = np.linspace(0.9, 1.1, count), np.linspace(0.15, 0.45, count), np.linspace(0.95, 1.05, 5)
+def _against_quantlib(count, path_counts):
+    spots, vols, strikes = np.linspace(0.9, 1.1, count), np.linspace(0.15, 0.45, count), np.linspace(0.9, 1.1, 8)
     problem = feynkac.load_problem("basket", {"d": count})
     processes = [pricers.process(spot, 1, 0, 0, vol) for spot, vol in zip(spots, vols, strict=True)]
     array = ql.StochasticProcessArray(processes, pricers.correlations(0.4, count))
 
-    def ours(strike, paths, seed=0):
-        inputs = {"t": 1, "x": spots, "vol": vols, "weight": 1, "correlation": 0.4, "strike": strike}
+    def ours(paths, seed=0):
+        inputs = {"t": 1, "x": spots, "vol": vols, "weight": 1, "correlation": 0.4, "strike": strikes}
         return feynkac.simulate(problem, inputs, paths=paths, seed=seed).u
 
-    def theirs(strike, paths):
+    def one_of_theirs(strike, paths):
         payoff = ql.AverageBasketPayoff(pricers.payoff("put", strike), count)
         option = ql.BasketOption(payoff, ql.EuropeanExercise(pricers.TODAY + 365))
         option.setPricingEngine(ql.MCEuropeanBasketEngine(array, "ld", timeSteps=1, requiredSamples=paths - 1, seed=1))
         return option.NPV()
 
-    def fewest(errors):
-        paths = 256
-        while np.sqrt(np.mean(np.square(errors(paths)))) > share * truth.mean():
-            paths *= 2
-        return paths
+    def theirs(paths):
+        return np.array([one_of_theirs(strike, paths) for strike in strikes])
 
-    truth = ours(strikes, round(2 / share / share / 8), seed=99)
-    our_paths = fewest(lambda paths: [ours(strikes, paths, seed) - truth for seed in range(4)])
-    their_paths = fewest(lambda paths: [theirs(strike, paths) for strike in strikes] - truth)
-    fast, slow = fastest(lambda: ours(1.0, our_paths), 9), fastest(lambda: theirs(1.0, their_paths))
-    paths = {"paths": our_paths, "quantlib_paths": their_paths}
-    show(f"simulate, {count} assets", **paths, seconds=fast, quantlib_seconds=slow, ratio=slow / fast)
+    def cost(prices, counts, repeats):
+        errors = [np.sqrt(np.mean((prices(paths) - truth) ** 2)) for paths in counts.tolist()]
+        seconds = [fastest(partial(prices, paths), repeats) / len(strikes) for paths in counts.tolist()]
+        needed = np.polyval(np.polyfit(np.log(errors), np.log(counts), 1), math.log(1e-5))
+        return math.exp(needed), math.exp(np.interp(needed, np.log(counts), np.log(seconds)))
+
+    truth = ours(16 * path_counts[-1], seed=99)
+    (paths, fast), (their_paths, slow) = cost(ours, path_counts, 3), cost(theirs, path_counts // 2, 1)
+    figures = {"paths": paths, "quantlib_paths": their_paths, "seconds": fast, "quantlib_seconds": slow}
+    show(f"simulate, {count} assets", **figures, ratio=slow / fast)
 
 
 if __name__ == "__main__":

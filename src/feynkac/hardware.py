@@ -1,6 +1,7 @@
 """The sizes of work that suit the device that JAX uses. Nothing is timed, so that plans are repeatable."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import jax
 
@@ -26,3 +27,14 @@ GPU = Hardware(path_speed=200, network_speed=30, batch=8, memory=16, vector=512)
 
 def current() -> Hardware:
     return CPU if jax.default_backend() == "cpu" else GPU
+
+
+@cache
+def for_light_steps() -> dict[str, bool] | None:
+    """Options for XLA's older CPU code. It is up to four times faster on sums and products, and slower on all else."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0).lower().compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return None  # XLA's options come and go between releases.
+    return options

@@ -82,9 +82,14 @@ def pseudo_random(words: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 @partial(jax.jit, static_argnums=(4, 5))
 def _on_device(points: Array, bits: Array, widths: Array, words: Array, intervals: int, noises: int) -> tuple[Any, Any]:
     shifted = points ^ bits
-    # Single precision cannot tell the largest points from 1, so the upper half is mirrored onto the lower.
-    lower = jnp.minimum(shifted, 2**_BITS - 1 - shifted)
-    normals = jax.scipy.special.ndtri((lower.astype(widths.dtype) + 0.5) / 2**_BITS) / jnp.where(lower < shifted, -1, 1)
+    # Each ends in a division, after which XLA stores the result instead of computing it again for every reader.
+    if widths.dtype == np.float64:
+        normals = jax.lax.erf_inv((shifted + 0.5) / 2 ** (_BITS - 1) - 1) / np.sqrt(0.5)
+    else:
+        # Single precision cannot tell the largest points from 1, so the upper half is mirrored onto the lower.
+        lower = jnp.minimum(shifted, 2**_BITS - 1 - shifted)
+        signs = jnp.where(lower < shifted, -1, 1)
+        normals = jax.scipy.special.ndtri((lower.astype(widths.dtype) + 0.5) / 2**_BITS) / signs
     sets, leading, half = normals.shape
     if leading < intervals * noises:
         detail = pseudo_random(words, (sets, intervals * noises - leading, half), widths.dtype)

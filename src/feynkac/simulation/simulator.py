@@ -25,6 +25,7 @@ from feynkac.simulation.time_scales import stiffness, variation_in_time
 # Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
 _VECTOR = 4096
 _MOST_NORMALS = 2**22
+_CACHED_NORMALS = 2**18
 # With fewer, the errors from a wall's curvature and from the time of the hit can cancel on all coarse grids alike.
 _STEPS_BESIDE_WALLS = 8
 
@@ -56,7 +57,8 @@ class Simulator:
         self.seconds = 1e-9 * nanoseconds / self.hardware.path_speed
         """About what one step of one path takes on one core or GPU. It is not timed, so that plans are repeatable."""
         self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
-        self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"))
+        options = hardware.for_light_steps() if steady and self.scheme.name in ("exact", "affine") else None
+        self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"), compiler_options=options)
 
     def dynamics(self, point: Array) -> Dynamics:
         return Dynamics(self.problem, self.structure, point)
@@ -71,15 +73,18 @@ class Simulator:
         differ only in the problem's late columns, and is served by one set of paths.
         """
         groups, sharing, _ = points.shape
-        block = min(paths, 512 if sharing == reuse else 256)
+        # Noise is quicker to make on the device, but compiled for each count of intervals. Exact schemes have one.
+        single = max(steps) * self.parts == 1
+        on_device = single or self.hardware != hardware.CPU
+        block = min(paths, 2048 if single and sharing == 1 and paths >= 2048 else 512 if sharing == reuse else 256)
         total, blocks = min(paths, noise.MAX_PATHS), paths // block
         shape, seed = (max(steps) * self.parts, self.noises, block), int(rng.integers(2**63))
         shifts = noise.draw_shifts(groups * paths // total, shape[0] * self.noises, rng)
         # Few distinct shapes mean few compilations.
         rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
         rows = min(rows, max(2**13, max(steps) * self.parts))
-        sets = max(1, min(32, _MOST_NORMALS // (rows * self.noises * block))) * self.hardware.memory
-        on_device = self.hardware != hardware.CPU
+        fitting = (_CACHED_NORMALS if single else _MOST_NORMALS) / (rows * self.noises * block)
+        sets = 2 ** int(np.clip(np.log2(fitting), 0, 5)) * self.hardware.memory
 
         def run(first: int) -> np.ndarray:
             jobs = np.minimum(np.arange(first, first + sets), groups * blocks - 1)
