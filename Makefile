@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo gpu-check models test
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,6 +16,27 @@ demo: .venv/installed
 	mkdir -p build
 	$(BIN)/feynkac train black-scholes-put -o build/put.safetensors --time 30
 	$(BIN)/feynkac eval build/put.safetensors examples/puts.csv --derivative x
+
+SHIPPED := src/feynkac/model/shipped
+STEPS_black-scholes := 30000
+STEPS_heston := 170000
+STEPS_asian := 40000
+STEPS_barrier := 100000
+
+models: model-black-scholes model-heston model-asian model-barrier
+
+model-%: .venv/installed
+	$(BIN)/feynkac train $* -o $(SHIPPED)/$*.safetensors --steps $(STEPS_$*)
+	$(BIN)/feynkac validate $(SHIPPED)/$*.safetensors --time 60 --save
+
+# The tests' processes share the GPU, so none may take all its memory.
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check: .venv/installed-for-tests
+	$(BIN)/pip install --quiet --editable ".[cuda]"
+	$(BIN)/python -c "import jax; print(jax.devices('gpu'))"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python benchmarks/families.py --seconds 30
+	$(BIN)/python benchmarks/recipes.py full_size
 
 test: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -139,7 +139,7 @@ def _against_fourier(name, result):
         rmse=f"{math.sqrt(np.mean(repriced**2)):.4f}",
         best_rmse=f"{math.sqrt(np.mean(best.fun**2)):.4f}",
         own_rmse=f"{result.rmse:.4f}",
-        forwards={each.expiry: round(each.forward, 1) for each in result.expiries if each.expiry},
+        forwards={each.expiry: f"{each.forward:.1f}" for each in result.expiries if each.expiry},
     )
 
 

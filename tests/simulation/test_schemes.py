@@ -4,10 +4,11 @@ import itertools
 
 import jax
 import numpy as np
+import pricers
 import pytest
 from scipy.linalg import expm
 
-from feynkac import Problem, load_problem
+from feynkac import Problem, load_problem, simulate
 from feynkac.precision import precision
 from feynkac.problem.sampling import uniform_points
 from feynkac.simulation.simulator import Simulator
@@ -90,6 +91,22 @@ def test_exact_sampling_of_a_stiff_linear_system_with_one_noise():
     stationary, mean = np.diag([400 / (2 * 30 * 400), 400 / (2 * 30)]), rest + flow @ ([1, 0.5] - rest)
     expected = mean @ mean + np.trace(stationary - flow @ stationary @ flow.T)
     assert quadrature(Simulator(problem, "exact", True), [0.1, 1, 0.5], 1, 3) == pytest.approx(expected, rel=1e-7)
+
+
+def test_the_square_root_step_on_a_users_own_heston_model_far_from_fellers_condition():
+    problem = Problem(
+        time=[0, 2],
+        state={"y": [-1, 1], "v": [0, 1]},
+        drift="[-v / 2, 1.5 * (0.04 - v)]",
+        diffusion="sqrt(v) * [1, 1.2]",
+        correlation=-0.7,
+        initial="max(1 - exp(y), 0)",
+    )
+    found = simulate(problem, t=1, y=0, v=0.04, paths=2**17, scheme="square-root", sde_steps=16)
+    assert found.stderr < 2e-4
+    assert found.u == pytest.approx(
+        pricers.heston("put", 1, 1, 1, 0, 0, 0.04, 1.5, 0.04, 1.2, -0.7), abs=5 * found.stderr
+    )
 
 
 def test_the_affine_schemes_bias_on_the_basket_is_under_2e_4():

@@ -28,6 +28,13 @@ def scheme_for(**equation):
         ({"diffusion": lambda x, s: jnp.diag(x) @ jnp.array([[s, 0], [s, 1]])}, "Geometric"),
         ({"diffusion": "s * x + 1"}, "Affine"),
         ({"diffusion": "s * x[::-1]"}, "Affine"),
+        ({"diffusion": "sqrt(x[1]) * [1, s]", "drift": "[-x[1] / 2, 1 - x[1]]", "correlation": -0.7}, "SquareRoot"),
+        # The square-root step needs one variance that all noise and drift read, and nothing else.
+        ({"diffusion": "sqrt(x[1]) * [x[0], s]", "drift": "1 - x[1]"}, "SecondOrder"),
+        ({"diffusion": "[1, sqrt(x[1])]", "drift": "1 - x[1]"}, "SecondOrder"),
+        ({"diffusion": "sqrt(x[1] + 1) * [1, s]", "drift": "1 - x[1]"}, "SecondOrder"),
+        ({"diffusion": "sqrt(x[1]) * [1, s]", "drift": "1 - x"}, "SecondOrder"),
+        ({"diffusion": "sqrt(x[1] * t) * [1, s]"}, "SecondOrder"),
         # Each of these is linear on the box, but not where paths go.
         ({"diffusion": "s * max(x, 0)"}, "SecondOrder"),
         ({"diffusion": "s", "drift": "abs(x)"}, "SecondOrder"),

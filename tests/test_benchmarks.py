@@ -1,0 +1,43 @@
+"""The benchmarks' quick mode. Their figures are not judged, as times depend on the machine."""
+
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("benchmarks")
+
+
+def launch(folder, script, *arguments):
+    words = [sys.executable, BENCHMARKS / f"{script}.py", *arguments]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return {result["name"]: result for result in map(json.loads, done.stdout.splitlines())}
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "figure"),
+    [
+        ("families affine-basket-put --seeds 1", "affine-basket-put, median", "euler25"),
+        ("recipes black-scholes-put ablation", "black-scholes-put-sooner", "uniform"),
+        ("speed", "one call", "ratio"),
+        ("markets prices", "barrier", "mean_over_spot"),
+    ],
+)
+def test_a_script_reports_its_figures(folder, command, name, figure):
+    assert 0 < launch(folder, *command.split(), "--scale", "0.005")[name][figure] < math.inf
+
+
+def test_the_cost_against_dimension_is_fitted_and_drawn(folder):
+    found = launch(folder, "dimensions", "heat-paraboloid", "--scale", "0.005")["heat-paraboloid dimensions"]
+    assert 0 < found["exponents"]["weights"] < 2
+    launch(folder, "pictures", ".")
+    assert {path.name for path in folder.glob("*.png")} == {"convergence.png", "dimensions.png"}
