@@ -78,10 +78,10 @@ def basket(right, spot, weight, strike, maturity, rate, dividend, vol, correlati
     return option.NPV()
 
 
-def worst_of_two(spot, strike, maturity, rate, dividend, vol, correlation):
+def worst_of_two(right, spot, strike, maturity, rate, dividend, vol, correlation):
     # The engine leaves dividends out, so they go into the spots.
     spot = np.multiply(spot, np.exp(-np.multiply(dividend, maturity)))
-    option, processes = _basket_option(ql.MinBasketPayoff(payoff("put", strike)), spot, maturity, rate, [0, 0], vol)
+    option, processes = _basket_option(ql.MinBasketPayoff(payoff(right, strike)), spot, maturity, rate, [0, 0], vol)
     option.setPricingEngine(ql.StulzEngine(*processes, correlation))
     return option.NPV()
 

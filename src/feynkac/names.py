@@ -9,12 +9,17 @@ _RESULTS = ("u", "stderr", "sd")
 def match_names(labels: Iterable[object], names: Collection[str]) -> list[str | None]:
     """The name that each of a table's labels stands for.
 
-    Spaces around a label do not count. Nor does letter case, unless it tells two names or labels apart.
+    Spaces around a label do not count, and those within it are underscores. Nor does letter case count, unless it
+    tells two names or labels apart.
     """
     texts = [str(label).strip() for label in labels]
-    exact, uses = set(texts), Counter(name.casefold() for name in names)
-    folded = {name.casefold(): name for name in names if uses[name.casefold()] == 1 and name not in exact}
-    return [text if text in names else None if text in _RESULTS else folded.get(text.casefold()) for text in texts]
+    exact, uses = set(texts), Counter(map(_folded, names))
+    folded = {_folded(name): name for name in names if uses[_folded(name)] == 1 and name not in exact}
+    return [text if text in names else None if text in _RESULTS else folded.get(_folded(text)) for text in texts]
+
+
+def _folded(text: str) -> str:
+    return "_".join(text.casefold().split())
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:

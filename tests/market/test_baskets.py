@@ -8,7 +8,7 @@ from feynkac import FeynkacError, market
 TRADE = {"maturity": 1.0, "rate": 0.03, "correlation": 0.4, "vol": [0.2, 0.4], "dividend": [0.0, 0.02]}
 TRADES = {
     "basket": TRADE | {"right": "call", "spot": [50.0, 2000.0], "weight": [3, 0.04], "strike": 240.0},
-    "worst-of": TRADE | {"spot": [105.0, 92.0], "strike": 100.0},
+    "worst-of": TRADE | {"right": "put", "spot": [105.0, 92.0], "strike": 100.0},
 }
 
 

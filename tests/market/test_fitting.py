@@ -69,6 +69,20 @@ def test_chains_give_forwards_parameters_and_a_list_of_what_was_dropped(run, tmp
     assert (tmp_path / "smiles.png").stat().st_size > 10_000
 
 
+def test_a_plain_table_is_read_by_its_mids_and_its_parity(tmp_path):
+    """Not by its stale last price, nor by a forward that lacks the dividend."""
+    expiry, lines = EXPIRIES[1], [",Right,strike,maturity,spot,rate,price,bid,ask", "0,put,5000,0,5000,0.04,1,1,2"]
+    maturity = (expiry - TODAY).days / 365
+    for strike in STRIKES:
+        for right in ("call", "put"):
+            mid = value(right, strike, expiry)
+            lines.append(f"1,{right},{strike},{maturity},{SPOT},{RATE},{mid * 1.2},{mid * 0.99},{mid * 1.01}")
+    quotes = feynkac.read_quotes(*write(tmp_path, plain="\n".join(lines)))
+    assert quotes.forward == pytest.approx(SPOT * math.exp((RATE - DIVIDEND) * maturity))
+    assert quotes.discount == pytest.approx(math.exp(-RATE * maturity))
+    assert "expires on the day" in quotes.dropped[0].reason
+
+
 @pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%d"])
 def test_a_chain_saved_again_with_other_dates_and_separators_is_the_same(tmp_path, spelling):
     resaved = chain(EXPIRIES[:1], spelling).replace(",", ";").replace("March 3;", "March 3,").upper()

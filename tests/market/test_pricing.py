@@ -113,7 +113,8 @@ def test_barrier_prices_stay_within_their_bounds_and_add_up_to_the_vanilla(model
         for kind in ("_out", "_in")
     )
     assert min(out.min(), knock_in.min()) == 0
-    assert out + knock_in == pytest.approx(market.price(models["black-scholes"], trades)["price"], abs=1e-9)
+    vanillas = {term: column for term, column in trades.items() if "barrier" not in term}
+    assert out + knock_in == pytest.approx(market.price(models["black-scholes"], vanillas)["price"], abs=1e-9)
 
 
 def test_rows_outside_the_box_are_refused_marked_or_simulated(models):
@@ -146,6 +147,9 @@ def test_simulation_matches_the_reference_within_its_stated_error(name):
         ({"average": ["geometric"]}, "average must be arithmetic"),
         ({"Fixings": [12]}, "fixings must be continuous"),
         ({"exercise": ["American"]}, "exercise must be european"),
+        ({"Exercise Style": ["A"]}, "exercise style must be european"),
+        ({"first_fixing": [0.5]}, "first_fixing must be empty"),
+        ({"barrier": [110], "barrier_type": ["up_out"]}, "barrier must be empty"),
         ({"strike": None}, "no value is given for strike"),
     ],
 )
@@ -153,6 +157,19 @@ def test_a_trade_that_would_be_priced_as_another_is_refused(models, change, mess
     table = {name: cells for name, cells in (TRADE | {"vol": [0.2]} | change).items() if cells is not None}
     with pytest.raises(FeynkacError, match=message):
         market.price(models["asian"], table)
+
+
+def test_columns_that_say_nothing_against_a_vanilla_pass(models):
+    table = {name: cells for name, cells in TRADE.items() if name != "dividend"} | {"vol": [0.2]}
+    others = {"": [0], "report_date": ["x"], "barrier": [""], "fixings": [0.0], "style": ["E"], "exercise date": ["x"]}
+    assert market.price(models["black-scholes"], table | others) == market.price(models["black-scholes"], table)
+
+
+def test_a_barrier_that_was_hit_long_ago_is_its_rebate_or_its_vanilla(models):
+    trade = {"right": "put", "spot": 60, "strike": 100, "maturity": 1, "rate": 0.03, "dividend": 0, "vol": 0.3}
+    found = market.price(models["barrier"], **trade, barrier=80, rebate=30, barrier_type=["down_out", "down_in"])
+    assert found["price"] == pytest.approx([30, pricers.european(**trade)], abs=1e-3)
+    assert found["delta"][0] == 0
 
 
 def test_a_copy_is_recognised_by_its_equation_and_not_by_its_name(tmp_path):

@@ -39,14 +39,14 @@ TermsAt = Annotated[
 
 
 def _terms_at(terms: "Terms", texts: list[str] | None) -> dict[str, Any]:
-    import numpy as np
+    from feynkac.problem.box import as_numbers
 
     given: dict[str, Any] = pairs("--at", texts)
     for name, text in given.items():
         shape = terms.box.locate(name).shape
         if name in terms.numeric:
             given[name] = numbers("--at", [f"{name}={text}"])[name]
-            if np.asarray(given[name], object).shape not in ((), shape):
+            if as_numbers(name, given[name]).shape not in ((), shape):
                 wanted = f"one value or {shape[0]}" if shape else "one value; use a table for more, or a decimal point"
                 raise FeynkacError(f"--at {name} takes {wanted}")
     return given

@@ -121,7 +121,9 @@ def fit(
 def _eligible(smile: Smile, quotes: Quotes, within: float | None) -> Quotes:
     t, reasons = smile.model.problem.box.inputs["t"], np.full(len(quotes), "", object)
     if within is not None:
-        far = np.abs(quotes.strike / quotes.forward - 1) > check_positive("within", within)
+        if check_positive("within", within) >= 3:
+            raise FeynkacError(f"within is a share of the forward, not {within:g}; write 30% as 0.3")
+        far = np.abs(quotes.strike / quotes.forward - 1) > within
         reasons[far] = f"the strike is not within {within:.0%} of the forward"
     reasons[(quotes.maturity < t.low) | (quotes.maturity > t.high)] = f"maturity is outside [{t.low:g}, {t.high:g}]"
     return quotes.without(reasons)

@@ -7,12 +7,12 @@ import numpy as np
 
 from feynkac.errors import FeynkacError
 from feynkac.market.black import implied_vols
+from feynkac.market.conditions import check_conditions
 from feynkac.market.desk import Desk, desk_for
 from feynkac.market.greeks import greek_names, greeks, models_of
 from feynkac.market.products import product_for
-from feynkac.market.terms import Place, Term, by_index, read_words
+from feynkac.market.terms import Place, by_index
 from feynkac.model.model import Model, Outside, Table
-from feynkac.names import match_names
 from feynkac.options import check_choice, check_positive, check_whole
 from feynkac.problem.problem import Problem
 from feynkac.simulation.monte_carlo import simulate_points
@@ -89,11 +89,9 @@ def simulate(
 
 def read_trades(desk: Desk, table: Table, terms: Mapping[str, Any], place: Place) -> tuple[np.ndarray, tuple[int, ...]]:
     """The trades as rows, and the shape that they came in."""
-    trades, conditions = desk.terms.gather(table, terms, place), desk.product.conditions
+    trades = desk.terms.gather(table, terms, place)
     if table is not None:
-        for label, name in zip(table, match_names(table, conditions), strict=True):
-            if name:
-                read_words(Term(name, words={conditions[name]: 0}), table[label], place)
+        check_conditions(table, desk.product.conditions, desk.terms.box.positions, place)
     return trades.reshape(-1, trades.shape[-1]), trades.shape[:-1]
 
 

@@ -1,7 +1,7 @@
 """From a table of quotes to the implied vols of out-of-the-money options, with what was dropped and why."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from scipy.stats import siegelslopes
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.market.black import implied_vols
-from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Place, Term, Terms, by_index, dividend, read_words
+from feynkac.market.conditions import EUROPEAN, check_conditions
+from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Place, Term, Terms, by_index, dividend
 from feynkac.model.model import Table
 from feynkac.names import match_names
 
@@ -62,16 +63,17 @@ class Quotes:
 
     @classmethod
     def from_table(cls, table: Table, place: Place = by_index) -> "Quotes":
-        """From `strike`, `maturity` and either `implied_vol`, or `right` with `price` or with `bid` and `ask`.
+        """From `strike`, `maturity` and either `implied_vol`, or `right` with `bid` and `ask` or with `price`.
 
-        Forwards come from `forward` and `discount`, else from `spot`, `rate` and `dividend`, else from parity.
+        Forwards come from `forward` and `discount`, else from `spot`, `rate` and `dividend`, else from parity. A
+        missing dividend is taken as 0 only where parity gives no forward.
         """
         given = _columns(table)
-        quoted = next((names for names in (["implied_vol"], ["price"], ["bid", "ask"]) if given.keys() >= {*names}), [])
+        quoted = next((names for names in (["implied_vol"], ["bid", "ask"], ["price"]) if given.keys() >= {*names}), [])
         if not quoted:
             raise FeynkacError("quotes need a column implied_vol or price, or both bid and ask")
         as_vols, of_forward = quoted == ["implied_vol"], _forward_terms(given, quoted == ["implied_vol"])
-        terms = Terms([STRIKE, MATURITY, *([] if as_vols else [RIGHT]), *of_forward])
+        terms = Terms([STRIKE, replace(MATURITY, low=-100), *([] if as_vols else [RIGHT]), *of_forward])
         rows = np.atleast_2d(terms.gather(table, {}, place))
         known = dict(zip(terms.box.columns, rows.T, strict=True))
         if len(rows) > MAX_QUOTES:
@@ -89,9 +91,13 @@ class Quotes:
         for name, side in zip(quoted, sides, strict=True):
             drop(~(side > 0), f"no {name}")
         drop(sides[0] > sides[-1], "the bid is above the ask")
-        for name in given.keys() & {"exercise", "style"}:
-            read_words(Term(name, words={"european": 0}), given[name], place)
-        forward, discount = _forwards(known, np.where(reasons == "", mid, np.nan))
+        drop(maturity <= 0, "it expires on the day of the quotes, or earlier")
+        check_conditions(table, EUROPEAN, (), place)
+        usable = np.where(reasons == "", mid, np.nan)
+        forward, discount = _stated_forwards(known)
+        if not as_vols and "forward" not in given and not given.keys() >= {"rate", "dividend"}:
+            implied = _implied_forwards(known, usable)
+            forward, discount = np.where(np.isnan(implied), [forward, discount], implied)
         drop(np.isnan(forward), "too few calls and puts share a strike to give this maturity's forward")
         if as_vols:
             for row in np.flatnonzero(mid > 5)[:1]:
@@ -104,7 +110,7 @@ class Quotes:
             drop(
                 inside & np.array([pair in twins for pair in zip(maturity, strike, strict=True)], bool), "in the money"
             )
-            vols = implied_vols(np.log(strike / forward), (mid / discount - np.maximum(gain, 0)) / forward, maturity)
+            vols = implied_vols(np.log(strike / forward), (usable / discount - np.maximum(gain, 0)) / forward, maturity)
             drop(np.isnan(vols), "the price is outside the no-arbitrage bounds")
         places = np.array([place(row) for row in range(len(rows))], object)
         expiry = np.broadcast_to(np.asarray(given.get("expiry", ""), object), len(rows))
@@ -114,7 +120,7 @@ class Quotes:
 def _columns(table: Table) -> dict[str, Any]:
     if not hasattr(table, "keys"):
         raise FeynkacError(f"quotes are a DataFrame or a dict of arrays, not {type(table).__name__}")
-    names = match_names(table, {*NUMERIC, "right", "expiry", "exercise", "style"})
+    names = match_names(table, {*NUMERIC, "right", "expiry"})
     return {name: table[label] for label, name in zip(table, names, strict=True) if name}
 
 
@@ -129,7 +135,7 @@ def _forward_terms(given: dict[str, Any], as_vols: bool) -> list[Term]:
     return []
 
 
-def _forwards(known: dict[str, np.ndarray], mid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _stated_forwards(known: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     maturity = known["maturity"]
     if "rate" in known:
         discount = np.exp(-known["rate"] * maturity)
@@ -138,10 +144,15 @@ def _forwards(known: dict[str, np.ndarray], mid: np.ndarray) -> tuple[np.ndarray
         return known["spot"] * np.exp(-known["dividend"] * maturity) / discount, discount
     if "forward" in known:
         return known["forward"], known["discount"]
+    return np.full_like(maturity, np.nan), np.full_like(maturity, np.nan)
+
+
+def _implied_forwards(known: dict[str, np.ndarray], mid: np.ndarray) -> np.ndarray:
+    maturity = known["maturity"]
     found, order = np.full((2, len(mid)), np.nan), np.argsort(maturity, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(maturity[order])) + 1):
         found[:, rows] = np.array(_parity(known["strike"][rows], known["right"][rows], mid[rows]))[:, None]
-    return found[0], found[1]
+    return found
 
 
 def _parity(strike: np.ndarray, right: np.ndarray, mid: np.ndarray) -> tuple[float, float]:

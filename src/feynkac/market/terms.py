@@ -16,6 +16,7 @@ Place = Callable[[int], str]
 """A row → its place, in words."""
 
 _HUGE = 1e100
+_LIKE_DIVIDEND = r"\bdiv(?!is)|dvd|yield|^(q|rf)$|foreign|carry|borrow|\brepo(?!r)"
 
 
 def by_index(row: int) -> str:
@@ -33,7 +34,7 @@ class Term:
     words: Mapping[str, float] | None = None
     """The number that each word stands for, if the column holds words."""
     default: float | None = None
-    misnomer: str = "^$"
+    misnomer: str = "(?!)"
     """A pattern for labels that may have been meant for this term. Beside one, the default is not taken."""
 
     def complain(self, column: str, value: float) -> str:
@@ -48,7 +49,12 @@ STRIKE, MATURITY, RATE = Term("strike"), Term("maturity", high=100), Term("rate"
 
 
 def dividend(assets: int = 0) -> Term:
-    return Term("dividend", -1, 1, assets, default=0.0, misnomer="div|yield|^q$|foreign|carry|borrow|repo")
+    return Term("dividend", -1, 1, assets, default=0.0, misnomer=_LIKE_DIVIDEND)
+
+
+def words_of(label: object) -> str:
+    """In lower case, with single spaces in place of punctuation."""
+    return re.sub(r"[\W_]+", " ", str(label).casefold()).strip()
 
 
 def plain_word(cell: Any) -> str:
@@ -103,9 +109,9 @@ class Terms:
         given = self.box.assign(values)
         for name, term in self.terms.items():
             if term.default is not None and given.keys().isdisjoint(self.box.positions[name].flat):
-                for label in (label for label in others if re.search(term.misnomer, label.strip(), re.IGNORECASE)):
+                for label in (label for label in others if re.search(term.misnomer, words_of(label))):
                     raise FeynkacError(
-                        f"there is no column {name}, but there is {label}; rename it, or give --at {name}=VALUE"
+                        f"there is no column {name}, but there is {label}; rename it, or give {name} too"
                     )
                 values[name] = term.default
         trades = self.box.gather(values)

@@ -10,6 +10,7 @@ from feynkac.tables.chains import CHAIN_NAMES, Chain, read_chain
 from feynkac.tables.grids import open_grids
 from feynkac.tables.header import find_header
 from feynkac.tables.reading import Table, label_of
+from feynkac.tables.trades import columns_of
 
 
 def read_quotes(*sources: PathLike) -> Quotes:
@@ -33,7 +34,7 @@ def read_quotes(*sources: PathLike) -> Quotes:
                 continue
             table = Table(label, header, QUOTED)
             whole = table.whole()
-        columns = {str(name).strip().casefold(): cells for name, cells in zip(table.header, whole.cells, strict=True)}
+        columns = {name.casefold(): cells for name, cells in columns_of(table, whole).items()}
         places.setdefault(key := frozenset(columns), []).extend(f"{label}, row {row}" for row in whole.rows)
         for name, cells in columns.items():
             tables.setdefault(key, {}).setdefault(name, []).extend(cells)
@@ -53,9 +54,7 @@ def _surface(chains: list[Chain]) -> Quotes:
     for row, option in enumerate(
         zip(*(columns[name] for name in ("symbol", "expiry", "right", "strike")), strict=True)
     ):
-        if columns["maturity"][row] <= 0:
-            dropped.append(Dropped(places[row], "it expires on the day of the quotes, or earlier"))
-        elif kept.setdefault(option, row) != row:
+        if kept.setdefault(option, row) != row:
             dropped.append(Dropped(places[row], "the same option is quoted earlier"))
     rows = list(kept.values())
     table = {name: [cells[row] for row in rows] for name, cells in columns.items()}

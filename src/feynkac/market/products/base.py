@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from feynkac.market.conditions import EUROPEAN, NO_AVERAGE, NO_BARRIER, Conditions
 from feynkac.market.terms import Term, Terms
 from feynkac.problem.box import Box
 from feynkac.problem.problem import Problem
@@ -33,8 +34,7 @@ class Product(ABC):
     """Whether there is a second leg, on black-scholes."""
     strike_input: ClassVar[str] = "strike"
     """The one input that the strike moves."""
-    conditions: ClassVar[dict[str, str]] = {"exercise": "european", "style": "european", "payoff": "vanilla"}
-    """Columns that would describe another product, each with the one word that it may hold."""
+    conditions: ClassVar[Conditions] = {**EUROPEAN, **NO_BARRIER, **NO_AVERAGE}
 
     def __init__(self, problem: Problem):
         self.problem, self.terms = problem, Terms(self.list_terms(problem.dimension))

@@ -39,7 +39,7 @@ class Basket(_Several):
     meanings: ClassVar = _MEANINGS | {"weight": "weight × forward, over the largest"}
 
     def list_terms(self, states: int) -> list[Term]:
-        weight = Term("weight", assets=states, default=1 / states, misnomer=r"weigh|^w_?\d|quantit|units")
+        weight = Term("weight", assets=states, default=1 / states, misnomer=r"weigh|^(w|qty) ?\d|quantit|units")
         return [RIGHT, *super().list_terms(states), weight]
 
     def forward(self, trade: Values) -> Array:
@@ -65,7 +65,7 @@ class WorstOf(_Several):
     meanings: ClassVar = _MEANINGS
 
     def list_terms(self, states: int) -> list[Term]:
-        right = Term("right", -1, -1, words={"put": -1, "p": -1}, default=-1)
+        right = Term("right", -1, -1, words={"put": -1, "p": -1})
         return [right, *super().list_terms(states)]
 
     def legs(self, trade: Values) -> list[Values]:

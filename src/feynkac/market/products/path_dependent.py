@@ -5,6 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
+from feynkac.market.conditions import EUROPEAN, NO_AVERAGE, NO_BARRIER
 from feynkac.market.products.base import Product, Settlement, Values, by_parity, discount
 from feynkac.market.products.european import VANILLA, VOL, settle_vanilla, vanilla_leg
 from feynkac.market.terms import Term
@@ -16,7 +17,13 @@ _BARRIER_TYPE = Term("barrier_type", -2, 2, words={"down_out": 1, "down_in": 2, 
 class Asian(Product):
     name = "asian"
     meanings: ClassVar = {"t": "maturity", "strike": "strike / spot", "vol": "vol", "carry": "rate - dividend"}
-    conditions: ClassVar = Product.conditions | {"average": "arithmetic", "fixings": "continuous"}
+    conditions: ClassVar = {
+        **EUROPEAN,
+        **NO_BARRIER,
+        r"^averag(e|ing)( type)?$": ("arithmetic",),
+        r"fixings": ("continuous",),
+        r"first fixing|^averag(e|ing) (so far|start|to date)|(running|accrued|past) average": (),
+    }
 
     def list_terms(self, states: int) -> list[Term]:
         return [*VANILLA, VOL]
@@ -43,6 +50,10 @@ class Asian(Product):
         return {**trade, "maturity": trade["maturity"] - time, "strike": strike}, left
 
 
+def _hit(trade: Values) -> Array:
+    return trade["barrier_type"] * (trade["spot"] - trade["barrier"]) <= 0
+
+
 class Barrier(Product):
     """A knock-in is the vanilla less a knock-out that pays minus the rebate if it survives."""
 
@@ -54,27 +65,35 @@ class Barrier(Product):
         "cash": "-rebate / spot",
     }
     vanilla = True
-    conditions: ClassVar = Product.conditions | {"monitoring": "continuous"}
+    conditions: ClassVar = {
+        **EUROPEAN,
+        **NO_AVERAGE,
+        r"^(barrier )?monitoring$": ("continuous",),
+        r"^(upper|lower|second) barrier$|^barrier ?2$": (),
+    }
 
     def list_terms(self, states: int) -> list[Term]:
-        return [*VANILLA, VOL, _BARRIER_TYPE, Term("barrier"), Term("rebate", 0, default=0.0, misnomer="reb")]
+        return [*VANILLA, VOL, _BARRIER_TYPE, Term("barrier"), Term("rebate", 0, default=0.0, misnomer=r"\breb(?!al)")]
 
     def legs(self, trade: Values) -> list[Values]:
         spot, knock_in = trade["spot"], jnp.abs(trade["barrier_type"]) == 2
-        hit = trade["barrier_type"] * (spot - trade["barrier"]) <= 0
-        knock_out = {
-            **trade,
+        inputs = {
             "t": trade["maturity"],
+            **{name: trade[name] for name in ("vol", "rate", "dividend")},
             "strike": trade["strike"] / spot,
-            "barrier": jnp.where(hit, 1.0, trade["barrier"] / spot),
+            "barrier": trade["barrier"] / spot,
             "call": (trade["right"] + 1) / 2,
             "cash": jnp.where(knock_in, -trade["rebate"] / spot, 0.0),
             "rebate": jnp.where(knock_in, 0.0, trade["rebate"] / spot),
         }
+        # After a hit this leg is not read, so it must not be refused.
+        box = self.problem.box.inputs
+        knock_out = {name: jnp.where(_hit(trade), float(box[name].high), value) for name, value in inputs.items()}
         return [knock_out, vanilla_leg(trade)]
 
     def settle(self, trade: Values, values: Array) -> Settlement:
-        knock_out, knock_in = trade["spot"] * values[0], jnp.abs(trade["barrier_type"]) == 2
+        knock_in = jnp.abs(trade["barrier_type"]) == 2
+        knock_out = jnp.where(_hit(trade), jnp.where(knock_in, 0.0, trade["rebate"]), trade["spot"] * values[0])
         vanilla, least, _ = settle_vanilla(trade, values[1])
         vanilla = jnp.where(vanilla < least, least, vanilla)
         rebate = trade["rebate"] * jnp.where(knock_in, discount(trade), jnp.maximum(discount(trade), 1))
