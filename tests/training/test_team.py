@@ -3,12 +3,14 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import feynkac
 from feynkac import hardware
+from feynkac.model import storage
 from feynkac.model.record import Labels
 from feynkac.problem.loading import problem_text
 from feynkac.training.labels import LabelSource
@@ -20,9 +22,16 @@ ALIKE = 3
 
 def launch(folder, *options, **environment):
     env = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     folder.mkdir(exist_ok=True)
-    return subprocess.Popen([*TRAIN, "-o", "put.safetensors", "--json", *options], cwd=folder, env=env, **pipes)
+    return subprocess.Popen(
+        [*TRAIN, "-o", "put.safetensors", "--json", *options], cwd=folder, env=env, start_new_session=True, **pipes
+    )
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return feynkac.train(feynkac.load_problem("black-scholes-put"), steps=3000, batch=256)
 
 
 @pytest.fixture
@@ -51,18 +60,31 @@ def test_each_device_has_points_and_noise_of_its_own():
     assert not np.any(first.masses == second.masses)
 
 
-def test_virtual_devices_match_one_device(put, tmp_path):
+def test_virtual_devices_match_one_device(alone, tmp_path):
     out, err = launch(tmp_path, JAX_NUM_CPU_DEVICES="2").communicate(timeout=400)
     assert out, err
-    assert json.loads(out)["scaled_error"] < ALIKE * put.accuracy.scaled_error
+    assert json.loads(out)["scaled_error"] < ALIKE * alone.accuracy.scaled_error
     # One device with this seed and batch would have repeated the fixture's weights.
-    assert not np.array_equal(feynkac.load_model(tmp_path / "put.safetensors").weights["last"], put.weights["last"])
+    assert not np.array_equal(feynkac.load_model(tmp_path / "put.safetensors").weights["last"], alone.weights["last"])
 
 
-def test_two_processes_match_one_process(put, pair, tmp_path):
-    (out, err), (silence, _) = (process.communicate(timeout=400) for process in pair())
-    assert out, err
-    assert json.loads(out)["scaled_error"] < ALIKE * put.accuracy.scaled_error
+def test_two_processes_resume_after_one_is_killed_and_match_one_process(alone, pair, tmp_path):
+    leader, other = pair()
+    checkpoint, deadline = tmp_path / "0" / "put.safetensors.checkpoint", time.monotonic() + 400
+    while not checkpoint.exists():
+        assert leader.poll() is None, leader.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    other.kill()
+    assert "lost contact" in leader.communicate(timeout=90)[1]
+    assert leader.returncode == 2
+    step = storage.read(checkpoint, "checkpoint")[0]["step"]
+    assert 0 < step < 3000
+
+    (out, err), (silence, _) = (process.communicate(timeout=400) for process in pair("--resume"))
+    assert f"Resuming at step {step}" in err
+    assert json.loads(out)["scaled_error"] < ALIKE * alone.accuracy.scaled_error
+    assert feynkac.load_model(tmp_path / "0" / "put.safetensors").training.steps == 3000
     assert not silence
     assert [path.name for path in tmp_path.glob("*/*")] == ["put.safetensors"]
 

@@ -1,5 +1,6 @@
 """The devices and processes that train one model. Each holds all weights, and a share of every batch."""
 
+import atexit
 import json
 import os
 import sys
@@ -42,6 +43,13 @@ def join(coordinator: str, processes: int, process: int) -> None:
         heartbeat_timeout_seconds=_PATIENCE_SECONDS,
         shutdown_timeout_seconds=_PATIENCE_SECONDS,
     )
+
+
+def _leave() -> None:
+    """Exit before JAX's own handler, which would wait for the lost process and then abort."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(2)
 
 
 class Team:
@@ -113,5 +121,6 @@ class Team:
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if self._alone or isinstance(error, FeynkacError):
                 raise
+            atexit.register(_leave)
             cause = str(error).partition("\n")[0]
             raise FeynkacError(f"the processes lost contact ({cause}); start them all again, and resume") from error
