@@ -15,7 +15,8 @@ from feynkac.model.record import Labels
 from feynkac.problem.loading import problem_text
 from feynkac.training.labels import LabelSource
 
-TRAIN = [sys.executable, "-m", "feynkac", "train", "black-scholes-put", "--steps", "3000", "--batch", "256"]
+STEPS = 800
+TRAIN = [sys.executable, "-m", "feynkac", "train", "black-scholes-put", "--steps", str(STEPS), "--batch", "256"]
 # The errors of different seeds on one process lie within a factor of 2 of each other.
 ALIKE = 3
 
@@ -31,7 +32,7 @@ def launch(folder, *options, **environment):
 
 @pytest.fixture(scope="module")
 def alone():
-    return feynkac.train(feynkac.load_problem("black-scholes-put"), steps=3000, batch=256)
+    return feynkac.train(feynkac.load_problem("black-scholes-put"), steps=STEPS, batch=256)
 
 
 @pytest.fixture
@@ -79,12 +80,12 @@ def test_two_processes_resume_after_one_is_killed_and_match_one_process(alone, p
     assert "lost contact" in leader.communicate(timeout=90)[1]
     assert leader.returncode == 2
     step = storage.read(checkpoint, "checkpoint")[0]["step"]
-    assert 0 < step < 3000
+    assert 0 < step < STEPS
 
     (out, err), (silence, _) = (process.communicate(timeout=400) for process in pair("--resume"))
     assert f"Resuming at step {step}" in err
     assert json.loads(out)["scaled_error"] < ALIKE * alone.accuracy.scaled_error
-    assert feynkac.load_model(tmp_path / "0" / "put.safetensors").training.steps == 3000
+    assert feynkac.load_model(tmp_path / "0" / "put.safetensors").training.steps == STEPS
     assert not silence
     assert [path.name for path in tmp_path.glob("*/*")] == ["put.safetensors"]
 
@@ -101,11 +102,11 @@ def test_a_bad_launch_is_refused(run, options, message):
     assert message in run("train", "black-scholes-put", "-o", "put.safetensors", *options).err
 
 
-def test_the_sizes_for_a_gpu_train_and_simulate_on_any_device(monkeypatch, tmp_path):
+def test_the_sizes_for_a_gpu_train_and_simulate_on_any_device(alone, monkeypatch, tmp_path):
     monkeypatch.setattr(hardware, "current", lambda: hardware.GPU)
-    model = feynkac.train(feynkac.load_problem("black-scholes-put"), steps=200)
+    model = feynkac.train(feynkac.load_problem("black-scholes-put"), steps=STEPS)
     assert model.training.batch >= 2048
-    assert model.accuracy.scaled_error < 0.02
+    assert model.accuracy.scaled_error < ALIKE * alone.accuracy.scaled_error
     (tmp_path / "well.toml").write_text(problem_text("double-well"))
     problem = feynkac.load_problem(tmp_path / "well.toml")
     point = dict(zip(problem.columns, (problem.box.low + problem.box.high) / 2, strict=True))

@@ -17,6 +17,7 @@ from feynkac.training import soap
 from feynkac.training.labels import Chunk
 from feynkac.training.plan import Plan
 from feynkac.training.settings import Settings
+from feynkac.training.team import Team
 
 _WARM_UP_STEPS = 50
 _DECAYING_SHARE = 0.9
@@ -41,6 +42,7 @@ class Descent:
         self.problem, self.plan, self.settings = problem, plan, settings
         self.paper = plan.form.kind == "paper"
         self._adamw = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(_PAPER_WEIGHT_DECAY))
+        self._gradients = Team().averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
         self._advance = jax.jit(self._chunk)
         self._predict = jax.jit(lambda weights, points: self._values(weights, points, training=False)[0])
 
@@ -96,7 +98,7 @@ class Descent:
     def _chunk(self, state: State, chunk: Chunk, rates: Array, first: Array, count: Array) -> tuple[State, Array]:
         def step(i: Array, state: State) -> State:
             batch = Chunk(*(part[i] for part in chunk))
-            gradients, statistics = jax.grad(self.loss, has_aux=True)(state.weights, state.statistics, batch)
+            gradients, statistics = self._gradients((state.weights, state.statistics), batch)
             if self.paper:
                 directions, optimiser = self._adamw.update(gradients, state.optimiser, state.weights)
             else:

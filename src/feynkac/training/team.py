@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import TypeAdapter
 
@@ -73,6 +74,19 @@ class Team:
             return jax.make_array_from_single_device_arrays((steps, batch * len(self.devices), *rest), sharding, placed)
 
         return jax.tree.map(whole, *parts)
+
+    def averaged(self, function: Callable[[Any, Any], Result]) -> Callable[[Any, Any], Result]:
+        """`function(replicated, batch)`, as the mean over the devices' shares of the batch."""
+        if len(self.devices) == 1:
+            return function
+
+        def on_device(replicated: Any, share: Any) -> Any:
+            # As one array, since an exchange costs its latency whatever its size.
+            flat, restore = ravel_pytree(function(replicated, share))
+            return restore(jax.lax.pmean(flat, "batch"))
+
+        whole, split = PartitionSpec(), PartitionSpec("batch")
+        return jax.shard_map(on_device, mesh=self._mesh, in_specs=(whole, split), out_specs=whole, check_vma=False)
 
     def replicate(self, tree: Result) -> Result:
         """The leader's arrays, on every device."""
