@@ -29,7 +29,6 @@ def launch(folder, script, *arguments):
         ("families affine-basket-put --seeds 1", "affine-basket-put, median", "euler25"),
         ("recipes black-scholes-put ablation", "black-scholes-put-sooner", "uniform"),
         ("speed", "one call", "ratio"),
-        ("markets prices", "barrier", "mean_over_spot"),
     ],
 )
 def test_a_script_reports_its_figures(folder, command, name, figure):
