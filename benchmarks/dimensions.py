@@ -40,7 +40,7 @@ def sweep(name, scale):
     measure, target, dimensions = CASES[name]
     rows = []
     for dimension in dimensions[: max(2, math.ceil(scale * len(dimensions)))]:
-        steps = max(rows[-1]["steps"] // 2, 16) if rows else 16
+        steps = rows[-1]["steps"] if rows else 16
         rows.append(cheapest(name, dimension, measure, target / min(scale, 1), steps))
         show(f"{name}, d = {dimension}", **rows[-1])
     logs = {key: np.log([row[key] for row in rows]) for key in rows[0]}

@@ -12,6 +12,7 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 import feynkac
+from feynkac.cores import in_parallel
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.descent import Descent
 from feynkac.training.labels import LabelSource
@@ -90,7 +91,15 @@ def evaluation(scale):
     points = uniform_points(box, count, np.random.default_rng(1))
     named = {name: points[:, box.positions[name]].copy() for name in box.inputs}
     each = fastest(lambda: model(**named), 5) / count
-    show("large batches", microseconds=1e6 * each, share_of_product_rate=2 * model.network.size / each / product_rate())
+    network, features = jax.jit(model.network), jax.device_put(np.ones((2048, model.network.inputs), np.float32))
+
+    def network_alone():
+        in_parallel(lambda _: np.asarray(network(model.weights, features)), range(0, count, 2048))
+
+    parts = {"unchecked": fastest(lambda: model.evaluate(points), 5), "network_alone": fastest(network_alone, 5)}
+    times = {"call": each} | {part: seconds / count for part, seconds in parts.items()}
+    shares = {part: 2 * model.network.size / seconds / product_rate() for part, seconds in times.items()}
+    show("large batches", microseconds=1e6 * each, share_of_product_rate=shares)
 
     few, paths = {name: values[:8] for name, values in named.items()}, 64
     error = math.sqrt(max(model.accuracy.rms_error**2 - model.accuracy.reference_noise**2, 1e-12))
