@@ -29,12 +29,12 @@ model-%: .venv/installed
 	$(BIN)/feynkac train $* -o $(SHIPPED)/$*.safetensors --steps $(STEPS_$*)
 	$(BIN)/feynkac validate $(SHIPPED)/$*.safetensors --time 60 --save
 
-# The tests' processes share the GPU, so none may take all its memory.
+# The tests' processes share the GPU, so none may take all its memory. Some tests expect a run to repeat exactly.
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 gpu-check: .venv/installed-for-tests
 	$(BIN)/pip install --quiet --editable ".[cuda]"
 	$(BIN)/python -c "import jax; print(jax.devices('gpu'))"
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	XLA_FLAGS=--xla_gpu_deterministic_ops=true $(BIN)/pytest --numprocesses 2 --dist loadfile
 	$(BIN)/python benchmarks/families.py --seconds 30
 	$(BIN)/python benchmarks/recipes.py full_size
 

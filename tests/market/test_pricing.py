@@ -148,6 +148,7 @@ def test_simulation_matches_the_reference_within_its_stated_error(name):
         ({"Fixings": [12]}, "fixings must be continuous"),
         ({"exercise": ["American"]}, "exercise must be european"),
         ({"Exercise Style": ["A"]}, "exercise style must be european"),
+        ({"exerciseType": ["American"]}, "must be european"),
         ({"first_fixing": [0.5]}, "first_fixing must be empty"),
         ({"barrier": [110], "barrier_type": ["up_out"]}, "barrier must be empty"),
         ({"strike": None}, "no value is given for strike"),

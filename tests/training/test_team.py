@@ -15,18 +15,22 @@ from feynkac.model.record import Labels
 from feynkac.problem.loading import problem_text
 from feynkac.training.labels import LabelSource
 
-STEPS = 800
-TRAIN = [sys.executable, "-m", "feynkac", "train", "black-scholes-put", "--steps", str(STEPS), "--batch", "256"]
+PUT, STEPS = "black-scholes-put", 800
+TRAIN = [sys.executable, "-m", "feynkac", "train", "--steps", str(STEPS), "--batch", "256"]
 # The errors of different seeds on one process lie within a factor of 2 of each other.
 ALIKE = 3
 
 
-def launch(folder, *options, **environment):
+def launch(folder, *options, problem=PUT, **environment):
     env = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     folder.mkdir(exist_ok=True)
     return subprocess.Popen(
-        [*TRAIN, "-o", "put.safetensors", "--json", *options], cwd=folder, env=env, start_new_session=True, **pipes
+        [*TRAIN, problem, "-o", "put.safetensors", "--json", *options],
+        cwd=folder,
+        env=env,
+        start_new_session=True,
+        **pipes,
     )
 
 
@@ -40,10 +44,13 @@ def pair(tmp_path):
     """Starts two processes on loopback, each in a folder of its own."""
     started = []
 
-    def start(*options):
+    def start(*options, second=PUT):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             team = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", "2", *options]
-        started.extend(launch(tmp_path / str(rank), *team, "--process", str(rank)) for rank in range(2))
+        started.extend(
+            launch(tmp_path / str(rank), *team, "--process", str(rank), problem=problem)
+            for rank, problem in enumerate([PUT, second])
+        )
         return started[-2:]
 
     yield start
@@ -88,6 +95,17 @@ def test_two_processes_resume_after_one_is_killed_and_match_one_process(alone, p
     assert feynkac.load_model(tmp_path / "0" / "put.safetensors").training.steps == STEPS
     assert not silence
     assert [path.name for path in tmp_path.glob("*/*")] == ["put.safetensors"]
+
+    again = pair("--resume")
+    assert [process.communicate(timeout=90)[0] for process in again] == [out, ""]
+    assert [process.returncode for process in again] == [0, 0]
+
+
+def test_processes_with_different_problems_are_refused(pair, tmp_path):
+    (tmp_path / "call.toml").write_text(problem_text(PUT).replace("K - x", "x - K"))
+    leader, other = (process.communicate(timeout=200)[1] for process in pair(second=tmp_path / "call.toml"))
+    assert "process 1 failed" in leader
+    assert "another problem" in other
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def train(
             )
     except KeyboardInterrupt as stop:
         state = "Stopped."
-        if isinstance(stop, run.Interrupted):
+        if isinstance(stop, run.Interrupted) and not process:
             error = stop.model.measured().scaled_error
             state = (
                 f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."

@@ -14,11 +14,11 @@ Conditions = Mapping[str, tuple[str, ...]]
 """A pattern for labels → the words that such a column may hold. Empty cells and zeros always pass."""
 
 EUROPEAN: Conditions = {
-    r"^(exercise|(exercise |option )?style|exercise type)$": ("european", "e"),
-    r"^payoff( type)?$": ("vanilla",),
+    r"^(exercise|(exercise|option)? ?style|exercise ?type)$": ("european", "e"),
+    r"^payoff( ?type)?$": ("vanilla",),
 }
 NO_BARRIER: Conditions = {r"barrier|^knock": ()}
-NO_AVERAGE: Conditions = {r"^averag(e|ing)( type)?$|fixings": ()}
+NO_AVERAGE: Conditions = {r"^averag(e|ing)( ?type)?$|fixings": ()}
 
 _NOTHING = ("", "nan", "none", "na", "no", "false")
 

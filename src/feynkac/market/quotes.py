@@ -95,12 +95,12 @@ class Quotes:
         check_conditions(table, EUROPEAN, (), place)
         usable = np.where(reasons == "", mid, np.nan)
         forward, discount = _stated_forwards(known)
-        if not as_vols and "forward" not in given and not given.keys() >= {"rate", "dividend"}:
+        if not as_vols and "forward" not in given and not given.keys() >= {"spot", "rate", "dividend"}:
             implied = _implied_forwards(known, usable)
             forward, discount = np.where(np.isnan(implied), [forward, discount], implied)
         drop(np.isnan(forward), "too few calls and puts share a strike to give this maturity's forward")
         if as_vols:
-            for row in np.flatnonzero(mid > 5)[:1]:
+            for row in np.flatnonzero(usable > 5)[:1]:
                 raise FeynkacError(f"{place(row)}: implied_vol is {mid[row]:g}; write 20% as 0.2")
             vols = mid
         else:
@@ -127,8 +127,8 @@ def _columns(table: Table) -> dict[str, Any]:
 def _forward_terms(given: dict[str, Any], as_vols: bool) -> list[Term]:
     if "forward" in given:
         discount = Term("discount", high=2, default=1.0 if as_vols else None)
-        return [Term("forward"), RATE if "rate" in given else discount]
-    if "rate" in given:
+        return [Term("forward"), RATE if "rate" in given and "discount" not in given else discount]
+    if "rate" in given and ("spot" in given or as_vols):
         return [Term("spot"), RATE, dividend()]
     if as_vols:
         raise FeynkacError(f"implied vols need a forward, or spot and rate; the table has {abridge(given)}")

@@ -53,8 +53,8 @@ def dividend(assets: int = 0) -> Term:
 
 
 def words_of(label: object) -> str:
-    """In lower case, with single spaces in place of punctuation."""
-    return re.sub(r"[\W_]+", " ", str(label).casefold()).strip()
+    """In lower case, with single spaces in place of punctuation and between camelCase words."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(label)).casefold().strip()
 
 
 def plain_word(cell: Any) -> str:

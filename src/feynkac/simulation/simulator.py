@@ -84,7 +84,7 @@ class Simulator:
         rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
         rows = min(rows, max(2**13, max(steps) * self.parts))
         fitting = (_CACHED_NORMALS if single else _MOST_NORMALS) / (rows * self.noises * block)
-        sets = 2 ** int(np.clip(np.log2(fitting), 0, 5)) * self.hardware.memory
+        sets = 2 ** int(np.log2(np.clip(fitting * self.hardware.memory, 1, 32 * self.hardware.memory)))
 
         def run(first: int) -> np.ndarray:
             jobs = np.minimum(np.arange(first, first + sets), groups * blocks - 1)
@@ -175,7 +175,9 @@ class Simulator:
             runs = group[0].reshape(-1, reuse, points.shape[-1])
             return jax.vmap(of_run, in_axes=(0, None, None))(runs, *group[1:]).ravel()
 
-        together = _VECTOR * self.hardware.vector * reuse // (points.shape[1] * normals.shape[-1])
+        most = _MOST_NORMALS * self.hardware.memory // (self.problem.dimension * self.noises)
+        vector = min(_VECTOR * self.hardware.vector, max(_VECTOR, most))
+        together = vector * reuse // (points.shape[1] * normals.shape[-1])
         batch = min(together, len(points)) if together > 1 else None
         return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
 

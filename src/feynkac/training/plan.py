@@ -105,7 +105,8 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
 
 def _effort(settings: Settings) -> float:
     """The budget, in seconds of a laptop."""
-    return settings.seconds * hardware.current().network_speed * jax.device_count()
+    device = hardware.current()
+    return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
 
 
 def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:

@@ -111,10 +111,18 @@ def train(
 
     # BLAS threads that wait by spinning would take a core from the simulation.
     with threadpool_limits(1), team.watching():
+        team.meet()
         position = team.led(begin, Position | None)
         if position is None:
-            return load_model(Path(output or ""), problem)
+            with team.leaders_file(Path(output or "")) as path:
+                return team.together(lambda: load_model(path, problem))
+        team.together(lambda: _check_same(problem, position))
         return _Run(problem, team, position, arrays, started, output if team.leads else None, progress).finish()
+
+
+def _check_same(problem: Problem, position: Position) -> None:
+    if not problem.solves_as(position.problem, position.functions):
+        raise FeynkacError("this process has another problem or other constants than process 0")
 
 
 def _finished(output: PathLike, problem: Problem, settings: Settings) -> bool:
@@ -169,19 +177,21 @@ class _Run:
                 self.team.together(self._checkpoint)
                 model = self._model()
                 # Should the reference fail, an unmeasured model is better than none, but not than an older one.
-                if self.output is not None and not Path(self.output).exists():
-                    model.save(self.output)
+                self._save(model, self.output is not None and not Path(self.output).exists())
                 # With a margin, since a reference is simulated in whole batches.
                 allowed = _HURRIED_VALIDATION_SECONDS if self.stopped else 0.75 * max(15.0, self.seconds / 4)
                 with located("the model is trained, but its error could not be measured"):
                     self._validate(model, allowed, self.settings.seed)
-            self.team.together(lambda: None if self.output is None else model.save(self.output))
+            self._save(model)
         if model.training.interrupted:
             raise Interrupted(model)
         # After a missed target, the run can be resumed with a larger budget.
         if self.output is not None and model.measured().scaled_error < (self.settings.target or math.inf):
             checkpoint_path(self.output).unlink(missing_ok=True)
         return model
+
+    def _save(self, model: Model, wanted: bool = True) -> None:
+        self.team.together(lambda: model.save(self.output) if wanted and self.output is not None else None)
 
     def _tick(self) -> bool:
         """Read the clock and Ctrl-C, on which all processes must agree, and say whether training goes on."""
@@ -246,7 +256,7 @@ class _Run:
         return error
 
     def _validate(self, model: Model, seconds: float, seed: int) -> None:
-        model.accuracy = self.team.led(lambda: validate(model, seconds, seed), Accuracy)
+        model.accuracy = self.team.led(lambda: validate(model, min(seconds, self.team.longest_wait), seed), Accuracy)
 
     def _checkpoint(self) -> None:
         if self.output is not None:

@@ -2,10 +2,14 @@
 
 import atexit
 import json
+import math
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -22,6 +26,9 @@ Result = TypeVar("Result")
 
 # How long the others wait for a process that has died without a word.
 _PATIENCE_SECONDS = 30
+# An exchange between CPUs gives up after half an hour.
+_LONGEST_WAIT_SECONDS = 900
+_LOST = re.compile("gloo|nccl|coordination|connection|unavailable", re.IGNORECASE)
 
 
 def join(coordinator: str, processes: int, process: int) -> None:
@@ -34,6 +41,8 @@ def join(coordinator: str, processes: int, process: int) -> None:
     sys.stdout.flush()
     sys.stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    # That service would swallow SIGTERM, with which a scheduler ends a job.
+    jax.config.update("jax_enable_preemption_service", False)
     # Left to itself, JAX would listen on every interface, and ask cloud services where it runs.
     jax.distributed.initialize(
         coordinator,
@@ -60,7 +69,13 @@ class Team:
         self.devices, self.leads, self._alone = jax.devices(), jax.process_index() == 0, jax.process_count() == 1
         self.own = [rank for rank, device in enumerate(self.devices) if device.process_index == jax.process_index()]
         """The ranks of this process's devices."""
+        self.longest_wait = math.inf if self._alone else _LONGEST_WAIT_SECONDS
+        """The seconds that the leader may work while the others wait."""
         self._mesh = Mesh(self.devices, ("batch",))
+
+    def meet(self) -> None:
+        """Connect the processes, which must reach their first exchange at about the same time."""
+        self.largest(0)
 
     def spread(self, parts: Sequence[Any]) -> Any:
         """One tree of arrays `[steps, batch, ...]`, from one such tree for each own device."""
@@ -110,7 +125,7 @@ class Team:
         """Each process's own result. If one fails, all do, instead of waiting for it."""
         try:
             result = compute()
-        except FeynkacError:
+        except Exception:
             self.largest(jax.process_index() + 1)
             raise
         if failed := self.largest(0)[0]:
@@ -128,12 +143,23 @@ class Team:
         return adapter.validate_python(json.loads(np.asarray(data, np.uint8).tobytes()))
 
     @contextmanager
+    def leaders_file(self, path: Path) -> Iterator[Path]:
+        """A path at which this process can read a file of the leader's."""
+        if self._alone:
+            yield path
+            return
+        content = bytes.fromhex(self.led(lambda: path.read_bytes().hex(), str))
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, path.name)).write_bytes(content)
+            yield copy
+
+    @contextmanager
     def watching(self) -> Iterator[None]:
         """Word the loss of another process, which JAX reports as a failed computation."""
         try:
             yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
-            if self._alone or isinstance(error, FeynkacError):
+            if self._alone or isinstance(error, FeynkacError) or not _LOST.search(str(error)):
                 raise
             atexit.register(_leave)
             cause = str(error).partition("\n")[0]

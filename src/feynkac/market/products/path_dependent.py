@@ -20,7 +20,7 @@ class Asian(Product):
     conditions: ClassVar = {
         **EUROPEAN,
         **NO_BARRIER,
-        r"^averag(e|ing)( type)?$": ("arithmetic",),
+        r"^averag(e|ing)( ?type)?$": ("arithmetic",),
         r"fixings": ("continuous",),
         r"first fixing|^averag(e|ing) (so far|start|to date)|(running|accrued|past) average": (),
     }

@@ -76,7 +76,7 @@ class SquareRoot(Scheme):
             return jnp.stack([jnp.exp(self.growth * time), inflow * lasting(time)])
 
         times = self.length * (_NODES + 1) / 2
-        weighted = mean(times) * self.length * _WEIGHTS / 2
+        weighted = mean(times) * self.length * (_WEIGHTS / 2)
         # What a shock at each time leaves at the end, and adds to the integral.
         left, added = self.vol * jnp.exp(self.growth * (self.length - times)), self.vol * lasting(self.length - times)
         self.end, self.integral = mean(self.length), weighted @ np.ones(len(_NODES))
