@@ -34,7 +34,7 @@ def dimensions(results):
                 label = f"{name}, slope {found['exponents'][cost]:.2f}"
                 axes.loglog(column(found["rows"], "d"), column(found["rows"], cost), "o-", label=label)
         axes.set(xlabel="Dimension", title=cost.capitalize())
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="x-small", loc="lower right" if cost == "weights" else "upper left")
     return figure
 
 
