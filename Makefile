@@ -38,6 +38,9 @@ gpu-check: .venv/installed-for-tests
 	$(BIN)/python benchmarks/families.py --seconds 30
 	$(BIN)/python benchmarks/recipes.py full_size
 
+# Many tests compile the same functions, some in processes of their own.
+test: export JAX_COMPILATION_CACHE_DIR = $(CURDIR)/build/jax-cache
+test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0.1
 test: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
