@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from feynkac.problem.problem import Problem
     from feynkac.simulation.monte_carlo import Estimate, simulate
     from feynkac.tables.quotes import read_quotes
-    from feynkac.training.run import Interrupted, train
+    from feynkac.training.loop import Interrupted
+    from feynkac.training.run import train
     from feynkac.validation.validate import validate
 
 reserve_threads()
@@ -42,7 +43,8 @@ _MODULES = {
     "problem.problem": ("Problem",),
     "simulation.monte_carlo": ("Estimate", "simulate"),
     "tables.quotes": ("read_quotes",),
-    "training.run": ("Interrupted", "train"),
+    "training.loop": ("Interrupted",),
+    "training.run": ("train",),
     "validation.validate": ("validate",),
 }
 

@@ -95,7 +95,7 @@ def train(
 ) -> None:
     """Train a model of a whole family, measure its error and save it."""
     from feynkac.cli.progress import progress_display
-    from feynkac.training import run, team
+    from feynkac.training import loop, run, team
 
     protect(output, problem)
     if coordinator is not None and processes is not None and process is not None:
@@ -125,7 +125,7 @@ def train(
             )
     except KeyboardInterrupt as stop:
         state = "Stopped."
-        if isinstance(stop, run.Interrupted) and not process:
+        if isinstance(stop, loop.Interrupted) and not process:
             error = stop.model.measured().scaled_error
             state = (
                 f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."

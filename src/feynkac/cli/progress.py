@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import rich.console
 import rich.progress
 
-from feynkac.training.run import Progress
+from feynkac.training.loop import Progress
 
 
 @contextmanager

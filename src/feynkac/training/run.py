@@ -1,63 +1,27 @@
-"""One training run, from a problem to a validated model."""
+"""Starting a training run, or resuming one."""
 
 import logging
-import math
-import signal
-import threading
 import time as clock
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, fields, replace
-from importlib.metadata import version
+from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's QR, so that its threads can be limited)
 from threadpoolctl import threadpool_limits
 
-from feynkac.errors import FeynkacError, NumericalError, located, suggest
+from feynkac.errors import FeynkacError, suggest
 from feynkac.files import PathLike, check_writable
-from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model, load_model
-from feynkac.model.record import TrainingRecord
-from feynkac.networks.multilevel import Weights
-from feynkac.precision import precision
 from feynkac.problem.problem import Problem
-from feynkac.problem.sampling import mixed_points
-from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint, write_checkpoint
-from feynkac.training.descent import Descent
-from feynkac.training.labels import Chunk, LabelSource
-from feynkac.training.monitor import Monitor
+from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint
+from feynkac.training.loop import Loop, Progress
 from feynkac.training.plan import make_plan
 from feynkac.training.settings import Settings
 from feynkac.training.team import Team
-from feynkac.validation.validate import validate
 
 log = logging.getLogger("feynkac")
-
-_READINGS = 40
-_CHECKPOINT_SECONDS = 5.0
-_HURRIED_VALIDATION_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Progress:
-    share: float
-    """How much of the budget is spent, from 0 to 1."""
-    seconds: float
-    steps: int
-    error: float
-    """A running estimate of the scaled error. It may overstate a small one, and does not see time-step bias."""
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped the training. `model` is what it had reached, saved if there was an output path."""
-
-    def __init__(self, model: Model):
-        super().__init__()
-        self.model = model
 
 
 def train(
@@ -117,7 +81,7 @@ def train(
             with team.leaders_file(Path(output or "")) as path:
                 return team.together(lambda: load_model(path, problem))
         team.together(lambda: _check_same(problem, position))
-        return _Run(problem, team, position, arrays, started, output if team.leads else None, progress).finish()
+        return Loop(problem, team, position, arrays, started, output if team.leads else None, progress).finish()
 
 
 def _check_same(problem: Problem, position: Position) -> None:
@@ -138,168 +102,3 @@ def _finished(output: PathLike, problem: Problem, settings: Settings) -> bool:
     alike = all(getattr(settings, name) in (None, value) for name, value in used.items())
     alike &= (settings.recipe, settings.seed, settings.network) == (done.recipe, done.seed, model.network.layout)
     return bool(alike and (reached or spent))
-
-
-class _Run:
-    def __init__(
-        self,
-        problem: Problem,
-        team: Team,
-        position: Position,
-        arrays: list[np.ndarray],
-        started: float,
-        output: PathLike | None,
-        progress: Callable[[Progress], None] | None,
-    ):
-        self.problem, self.team, self.position, self.output, self.progress = problem, team, position, output, progress
-        self.settings, self.plan = position.settings, position.plan
-        self.origin = started - position.seconds
-        self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
-        self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size, len(team.devices))
-        self.descent = Descent(problem, self.plan, self.settings)
-        self.monitor = Monitor(self.source, self.descent, self.settings.seed)
-        state = self.descent.initial_state()
-        self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
-        self.stop, self.stopped = threading.Event(), False
-
-    @property
-    def share(self) -> float:
-        return self.settings.progress(self.step, self.seconds)
-
-    @property
-    def weights(self) -> Weights:
-        return self.team.local(self.state.average | self.state.statistics)
-
-    def finish(self) -> Model:
-        with _deferred_interrupt(self.stop):
-            model = self._descend()
-            if model is None:
-                self.team.together(self._checkpoint)
-                model = self._model()
-                # Should the reference fail, an unmeasured model is better than none, but not than an older one.
-                self._save(model, self.output is not None and not Path(self.output).exists())
-                # With a margin, since a reference is simulated in whole batches.
-                allowed = _HURRIED_VALIDATION_SECONDS if self.stopped else 0.75 * max(15.0, self.seconds / 4)
-                with located("the model is trained, but its error could not be measured"):
-                    self._validate(model, allowed, self.settings.seed)
-            self._save(model)
-        if model.training.interrupted:
-            raise Interrupted(model)
-        # After a missed target, the run can be resumed with a larger budget.
-        if self.output is not None and model.measured().scaled_error < (self.settings.target or math.inf):
-            checkpoint_path(self.output).unlink(missing_ok=True)
-        return model
-
-    def _save(self, model: Model, wanted: bool = True) -> None:
-        self.team.together(lambda: model.save(self.output) if wanted and self.output is not None else None)
-
-    def _tick(self) -> bool:
-        """Read the clock and Ctrl-C, on which all processes must agree, and say whether training goes on."""
-        self.seconds, stopped = self.team.largest(clock.perf_counter() - self.origin, self.stop.is_set())
-        self.stopped = bool(stopped)
-        return not self.step or not (self.share >= 1 or self.stopped)
-
-    def _descend(self) -> Model | None:
-        """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
-        saved, next_reading, next_trial, pace = -math.inf, 0.0, 0.0, 0.0
-        stream = self.source.stream(self.settings.seed, self.step // self.source.steps, self.team)
-        with closing(stream):
-            while self._tick():
-                before = self.seconds
-                if not self.step and self.share >= 1:
-                    log.warning("Preparing took %.0f s, which leaves no time to train; allow more.", before)
-                self._advance(self.team.together(lambda: next(stream)), pace)
-                self._tick()
-                pace = min(self.seconds - before, 2 * pace + 0.01) / self.source.steps
-                if self.seconds > saved + _CHECKPOINT_SECONDS:
-                    self.team.together(self._checkpoint)
-                    saved = self.seconds
-                if self.share < min(next_reading, 1):
-                    continue
-                next_reading = self.share + 1 / _READINGS
-                error, target = self.team.led(self._read, float), self.settings.target
-                self.curve.append((self.seconds, self.step, error))
-                if target and error < target and self.seconds > next_trial and self.share < 1:
-                    model = self._model()
-                    self._validate(model, max(5.0, self.seconds / 4), self.settings.seed + self.step)
-                    if model.measured().scaled_error < target:
-                        return model
-                    self._tick()
-                    next_trial = 1.5 * self.seconds
-        return None
-
-    def _advance(self, chunks: tuple[Chunk, ...], pace: float) -> None:
-        points, labels, _ = chunks[0]
-        ahead = np.arange(len(points))
-        shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
-        rates = self.descent.rates(self.step + ahead, shares)
-        count = min(len(points), (self.settings.steps or 2**62) - self.step)
-        with precision(self.plan.labels.double):
-            state, finite = self.descent.advance(self.state, self.team.spread(chunks), rates, self.step, count)
-        if not finite:
-            flat = points.reshape(-1, points.shape[-1])
-            bad = ~np.isfinite(self.descent.predict(self.team.local(self.state.weights | self.state.statistics), flat))
-            if bad.any():
-                where = self.problem.box.describe(flat[bad.argmax()])
-                cause = f"initial, boundary, features or output is not finite at {where}"
-            else:
-                largest = f"{np.abs(labels).max():.3g}"
-                cause = f"the weights overflowed on labels as large as {largest}; lower the rate, or narrow the ranges"
-                cause += ", and keep training.weight finite and 0 or more" * ("weight" in self.problem.terms)
-            raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
-        self.state, self.step = state, self.step + count
-
-    def _read(self) -> float:
-        error = self.monitor.read(self.weights)
-        if self.progress:
-            self.progress(Progress(min(self.share, 1.0), self.seconds, self.step, error))
-        return error
-
-    def _validate(self, model: Model, seconds: float, seed: int) -> None:
-        model.accuracy = self.team.led(lambda: validate(model, min(seconds, self.team.longest_wait), seed), Accuracy)
-
-    def _checkpoint(self) -> None:
-        if self.output is not None:
-            position = replace(self.position, step=self.step, seconds=self.seconds, curve=self.curve)
-            write_checkpoint(checkpoint_path(self.output), position, self.team.local(self.state))
-
-    def _model(self) -> Model:
-        plan, settings = self.plan, self.settings
-        record = TrainingRecord(
-            settings.recipe,
-            settings.seed,
-            plan.labels,
-            plan.batch,
-            settings.target,
-            self.step,
-            self.seconds,
-            self.stopped,
-            list(self.curve),
-            {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
-        )
-        model = Model(self.problem, plan.network, plan.form, self.weights, record)
-        points = mixed_points(self.problem.box, 2048, np.random.default_rng(0))
-        for row in np.flatnonzero(~np.isfinite(model.evaluate(points)))[:1]:
-            raise NumericalError(
-                f"the model is not finite at {self.problem.box.describe(points[row])}, so it was not saved"
-            )
-        return model
-
-
-@contextmanager
-def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
-    """Let Ctrl-C set `stop`, so that the run ends between two chunks. A second one interrupts at once."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def on_interrupt(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    previous = signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
