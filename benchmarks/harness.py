@@ -20,6 +20,7 @@ from feynkac.precision import precision
 PROBLEMS = Path(__file__).with_name("problems")
 WORK = Path("build/benchmarks")
 RESULTS = WORK / "results.jsonl"
+_LEAST_SECONDS = 4
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -53,6 +54,10 @@ def command(*arguments: object) -> Run:
 
 def train(problem: object, name: str, *options: object) -> tuple[feynkac.Model, Run]:
     path = WORK / f"{name}.safetensors"
+    options = list(options)
+    # The quick mode's budgets would be spent on preparing, so they become steps.
+    if "--time" in options and options[at := options.index("--time") + 1] < _LEAST_SECONDS:
+        options[at - 1 : at + 1] = "--steps", 64
     run = command("train", problem, "-o", path, *options)
     return feynkac.load_model(path), run
 

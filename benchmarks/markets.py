@@ -5,6 +5,7 @@ import math
 from functools import cache
 from pathlib import Path
 
+import fourier_fit
 import numpy as np
 import pricers
 import QuantLib as ql
@@ -44,16 +45,35 @@ def prices(options):
         errors = np.abs(market.price(shipped(name), trades)["price"] - pricers.each(pricer, trades)) / trades["spot"]
         show(name, mean_over_spot=errors.mean(), largest=errors.max())
     trades, _, vols = pricers.heston_sample(some(2000, options), np.random.default_rng(1))
-    _vol_errors("heston", trades, vols)
+    _vol_errors("heston, -2.5 to 1.5 deviations", trades, vols)
+    _heston_box(some(10_000, options))
     for name in (*PRICERS, "heston"):
         found = market.check(shipped(name), ladders=some(1000, options))
         kinds = {"monotonicity": found.monotonicity, "convexity": found.convexity}
         show(f"{name} check", **{kind: f"{v.violations}/{v.tested}, worst {v.worst:.1e}" for kind, v in kinds.items()})
 
 
+def _heston_box(count):
+    """Over the whole shipped box, by the option's value, since a vol means less the less that is."""
+    inputs = shipped("heston").problem.box.inputs
+    ranges = {{"t": "maturity"}.get(name, name): (each.low, each.high) for name, each in inputs.items()}
+    trades, values, vols = pricers.heston_sample(count, np.random.default_rng(2), ranges, least=1e-7)
+    central = (trades["z"] > -2.5) & (trades["z"] < 1.5)
+    parts = {
+        "worth over 1e-7": values > 0,
+        "worth over 1e-5": values > 1e-5,
+        "worth over 1e-4": values > 1e-4,
+        "worth over 1e-4, beyond -2.5 to 1.5 deviations": (values > 1e-4) & ~central,
+    }
+    for name, rows in parts.items():
+        if rows.any():
+            _vol_errors(f"heston, whole box, {name}", {key: column[rows] for key, column in trades.items()}, vols[rows])
+
+
 def _vol_errors(name, trades, vols):
     errors = 100 * np.abs(market.price(shipped("heston"), trades)["implied_vol"] - vols)
-    show(name, rows=len(vols), mean_vol_points=errors.mean(), p99=np.quantile(errors, 0.99), largest=errors.max())
+    figures = {"mean_vol_points": np.nanmean(errors), "p99": np.nanquantile(errors, 0.99), "largest": np.nanmax(errors)}
+    show(name, rows=len(vols), without_a_vol=int(np.isnan(errors).sum()), **figures)
 
 
 def published(options):
@@ -152,6 +172,22 @@ def spx(options):
 def dax(options):
     table = read(options.data / "published" / "dax-2002-07-05.csv")
     _against_fourier("dax", market.fit(shipped("heston"), table, check=False))
+    _race("dax speed", table)
+
+
+def fit_speed(options):
+    """The same race on a made-up surface, which needs no data."""
+    truth = {"v0": 0.05, "kappa": 3.0, "theta": 0.08, "xi": 1.2, "rho": -0.6}
+    maturity = np.repeat(np.array([30, 91, 182, 365, 730]) / 365, 11)
+    strike = np.exp(np.tile(np.linspace(-0.4, 0.25, 11), 5) * np.sqrt(maturity))
+    table = {"maturity": maturity, "strike": strike, "spot": 1 + 0 * strike, "rate": 0 * strike}
+    quotes = market.Quotes.from_table(table | {"implied_vol": 0.2})
+    noise = np.random.default_rng(1).normal(0, 0.3, len(strike))
+    _race("made-up speed", table | {"implied_vol": (_fourier_vols(quotes, truth.values()) + noise) / 100})
+
+
+def _race(name, table):
+    """One warm fit from one start, without its check, against two peers that are tuned and reach the same optimum."""
     start = {"v0": 0.1, "kappa": 1.0, "theta": 0.1, "xi": 0.5, "rho": -0.5}
     days = np.round(table["maturity"] * 365).astype(int).tolist()
     rates = dict(sorted(zip(days, table["rate"].tolist(), strict=True)))
@@ -161,27 +197,32 @@ def dax(options):
 
     def by_quantlib():
         model = ql.HestonModel(ql.HestonProcess(curve, flat, pricers.quote(spot), *start.values()))
-        engine, helpers = ql.AnalyticHestonEngine(model), []
+        engine, helpers = ql.AnalyticHestonEngine(model, 32), []
         for day, strike, vol in zip(days, table["strike"], table["implied_vol"], strict=True):
             period, kind = ql.Period(day, ql.Days), ql.BlackCalibrationHelper.ImpliedVolError
             helpers.append(
                 ql.HestonModelHelper(period, ql.NullCalendar(), spot, strike, pricers.quote(vol), curve, flat, kind)
             )
             helpers[-1].setPricingEngine(engine)
-        model.calibrate(helpers, ql.LevenbergMarquardt(1e-8, 1e-8, 1e-8), ql.EndCriteria(400, 40, 1e-8, 1e-8, 1e-8))
+        model.calibrate(helpers, ql.LevenbergMarquardt(1e-8, 1e-6, 1e-6), ql.EndCriteria(400, 40, 1e-6, 1e-6, 1e-6))
         return sum((100 * helper.calibrationError()) ** 2 for helper in helpers)
 
     def by_model():
-        return market.fit(shipped("heston"), table, start=start, check=False)
+        return len(days) * market.fit(shipped("heston"), table, start=start, check=False).rmse ** 2
 
-    ours, theirs = fastest(by_model, 7), fastest(by_quantlib)
-    squares = {"squares": len(days) * by_model().rmse ** 2, "quantlib_squares": by_quantlib()}
-    show("dax speed", seconds=ours, quantlib_seconds=theirs, ratio=theirs / ours, **squares)
+    def by_numpy():
+        moneyness = table["strike"] / table["spot"] * np.exp(-table["rate"] * table["maturity"])
+        return fourier_fit.fit(table["maturity"], moneyness, table["implied_vol"], list(start.values()))[1]
+
+    fits = {"feynkac": by_model, "quantlib": by_quantlib, "numpy": by_numpy}
+    seconds = {key: fastest(fit, 9) for key, fit in fits.items()}
+    ratios = {key: seconds[key] / seconds["feynkac"] for key in ("quantlib", "numpy")}
+    show(name, seconds=seconds, times_faster_than=ratios, squares={key: f"{fit():.2f}" for key, fit in fits.items()})
 
 
 def baskets(options):
     for name in ("basket", "worst-of"):
-        model, run = train(name, name, "--set", "d=50", "--time", max(600 * options.scale, 5))
+        model, run = train(name, name, "--set", "d=50", "--time", 600 * options.scale)
         box, rng, figures = model.problem.box, np.random.default_rng(1), {}
         count = 16 * some(32, options)
         sets = {"uniform": uniform_points(box, count, rng), "alike": structured_points(box, count, rng, "equal")}
@@ -226,6 +267,6 @@ if __name__ == "__main__":
     options.add_argument("--data", type=Path, help="a folder with heston.csv, published/ and cboe-*/")
     arguments = options.parse_args()
     with_data = (published, dax, spx) if arguments.data else ()
-    parts = {part.__name__: part for part in (prices, *with_data, baskets, payback)}
+    parts = {part.__name__: part for part in (prices, fit_speed, *with_data, baskets, payback)}
     for name in arguments.names or parts:
         parts[name](arguments)

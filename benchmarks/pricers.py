@@ -46,6 +46,12 @@ def european(right, spot, strike, maturity, rate, dividend, vol):
     return option.NPV()
 
 
+def american(right, spot, strike, maturity, rate, dividend, vol):
+    option = ql.VanillaOption(payoff(right, strike), ql.AmericanExercise(TODAY, TODAY + 365))
+    option.setPricingEngine(ql.QdFpAmericanEngine(process(spot, maturity, rate, dividend, vol)))
+    return option.NPV()
+
+
 def barrier(barrier_type, barrier, rebate, right, spot, strike, maturity, rate, dividend, vol):
     option = ql.BarrierOption(BARRIERS[barrier_type], float(barrier), float(rebate), payoff(right, strike), _EXPIRY)
     option.setPricingEngine(ql.AnalyticBarrierEngine(process(spot, maturity, rate, dividend, vol)))
@@ -137,16 +143,21 @@ def random_trades(name, count, rng):
     return trades
 
 
-def heston_sample(count, rng):
-    """Out-of-the-money trades from −2.5 to 1.5 standard deviations, worth over 1e-4 of spot; prices; implied vols."""
-    ranges = {"maturity": (0.02, 2.5), "v0": (0.01, 0.4), "kappa": (0.2, 20), "theta": (0.01, 0.3), "xi": (0.1, 4)}
-    trades = {term: rng.uniform(*ends, count) for term, ends in (ranges | {"rho": (-0.95, 0.2)}).items()}
+CENTRAL_HESTON = {
+    **{"maturity": (0.02, 2.5), "v0": (0.01, 0.4), "kappa": (0.2, 20), "theta": (0.01, 0.3), "xi": (0.1, 4)},
+    **{"rho": (-0.95, 0.2), "z": (-2.5, 1.5)},
+}
+
+
+def heston_sample(count, rng, ranges=CENTRAL_HESTON, least=1e-4):
+    """Out-of-the-money trades at z standard deviations, worth over `least` of spot; their prices; implied vols."""
+    trades = {term: rng.uniform(*ends, count) for term, ends in ranges.items()}
     t, v0, kappa, theta = (trades[term] for term in ("maturity", "v0", "kappa", "theta"))
-    spread = np.sqrt(theta * t - (v0 - theta) * np.expm1(-kappa * t) / kappa)
-    strike, ones = np.exp(spread * rng.uniform(-2.5, 1.5, count)), np.ones(count)
+    spread, z = np.sqrt(theta * t - (v0 - theta) * np.expm1(-kappa * t) / kappa), trades.pop("z")
+    strike, ones = np.exp(spread * z), np.ones(count)
     right = np.where(strike < 1, "put", "call")
     trades |= {"right": right, "spot": ones, "strike": strike, "rate": 0 * ones, "dividend": 0 * ones}
     prices = each(heston, trades)
-    kept = prices > 1e-4
+    kept = prices > least
     vols = list(map(implied_vol, right[kept], prices[kept], ones[kept], strike[kept], t[kept]))
-    return {term: column[kept] for term, column in trades.items()}, prices[kept], np.array(vols)
+    return {term: column[kept] for term, column in (trades | {"z": z}).items()}, prices[kept], np.array(vols)

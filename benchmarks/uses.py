@@ -48,7 +48,7 @@ def calibration(scale):
     model, rng = put(scale), np.random.default_rng(1)
     for noise in (0.01, 0.001):
         covered = []
-        for _ in range(200):
+        for _ in range(max(round(200 * scale), 5)):
             table, truth = observations(model.problem, noise, rng)
             found = feynkac.calibrate(model, table | {"sd": np.full(100, noise)}, check=False).parameters.values()
             covered.append([abs(p.value - true) <= 1.96 * p.stderr for p, true in zip(found, truth, strict=True)])
@@ -78,13 +78,13 @@ def sobol(scale):
     problem = feynkac.Problem(
         time=[0, 1], state={"x": 0}, parameters=parameters, diffusion=1, initial="1e4 + a + 2 * b + x"
     )
-    result = feynkac.sensitivity(feynkac.train(problem, steps=1000))
+    result = feynkac.sensitivity(feynkac.train(problem, steps=max(round(1000 * scale), 100)))
     show("sobol", **{name: str(index) for name, index in result.first_order.items()}, below=result.below_model_error)
 
 
 def tables(scale):
     model = put(scale)
-    for rows in (250_000, 1_000_000):
+    for rows in (round(250_000 * scale), round(1_000_000 * scale)):
         points = uniform_points(model.problem.box, rows, np.random.default_rng(1))
         np.savetxt(WORK / "rows.csv", points, "%.6f", ",", header=",".join(model.problem.columns), comments="")
         run = command("eval", WORK / "put.safetensors", WORK / "rows.csv", "-o", WORK / "values.csv")

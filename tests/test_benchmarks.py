@@ -29,6 +29,9 @@ def launch(folder, script, *arguments):
         ("families affine-basket-put --seeds 1", "affine-basket-put, median", "euler25"),
         ("recipes black-scholes-put ablation", "black-scholes-put-sooner", "uniform"),
         ("speed", "one call", "ratio"),
+        ("markets", "heston, whole box, worth over 1e-4", "mean_vol_points"),
+        ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
+        ("uses", "calibration speed", "ratio"),
     ],
 )
 def test_a_script_reports_its_figures(folder, command, name, figure):
@@ -40,3 +43,8 @@ def test_the_cost_against_dimension_is_fitted_and_drawn(folder):
     assert 0 < found["exponents"]["weights"] < 2
     launch(folder, "pictures", ".")
     assert {path.name for path in folder.glob("*.png")} == {"convergence.png", "dimensions.png"}
+
+
+def test_every_script_is_run_here():
+    scripts = {path.stem for path in BENCHMARKS.glob("*.py") if '"__main__"' in path.read_text()}
+    assert not {name for name in scripts if f'"{name}' not in Path(__file__).read_text()}

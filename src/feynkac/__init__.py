@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from feynkac.cores import reserve_threads
+from feynkac.forks import watch_forks
 
 if TYPE_CHECKING:
     from feynkac import market
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
     from feynkac.problem.problem import Problem
     from feynkac.simulation.monte_carlo import Estimate, simulate
     from feynkac.tables.quotes import read_quotes
-    from feynkac.training.loop import Interrupted
+    from feynkac.training.endings import Interrupted, OutOfTime
     from feynkac.training.run import train
     from feynkac.validation.validate import validate
 
 reserve_threads()
+watch_forks()
 
 # Modules load on first use, so that `feynkac --help` does not wait for JAX.
 _MODULES = {
@@ -43,7 +45,7 @@ _MODULES = {
     "problem.problem": ("Problem",),
     "simulation.monte_carlo": ("Estimate", "simulate"),
     "tables.quotes": ("read_quotes",),
-    "training.loop": ("Interrupted",),
+    "training.endings": ("Interrupted", "OutOfTime"),
     "training.run": ("train",),
     "validation.validate": ("validate",),
 }
@@ -56,6 +58,7 @@ __all__ = [
     "Interrupted",
     "Model",
     "NumericalError",
+    "OutOfTime",
     "Problem",
     "Sensitivity",
     "Uncertainty",

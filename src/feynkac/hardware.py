@@ -1,6 +1,7 @@
 """The sizes of work that suit the device that JAX uses. Nothing is timed, so that plans are repeatable."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cache
 
 import jax
@@ -23,10 +24,24 @@ class Hardware:
 CPU = Hardware()
 # Estimates from a data-centre GPU's memory bandwidth and the cost of launching a kernel; they are not tuned.
 GPU = Hardware(path_speed=200, network_speed=30, batch=8, memory=16, vector=512)
+# Generously, what one CPU's sizes hold at once, with all worker threads busy.
+_BYTES_OF_CPU_SIZES = 2 * 2**30
 
 
 def current() -> Hardware:
-    return CPU if jax.default_backend() == "cpu" else GPU
+    return CPU if jax.default_backend() == "cpu" else _own_gpu()
+
+
+@cache
+def _own_gpu() -> Hardware:
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in jax.local_devices()]
+    return gpu_with(min(limits))
+
+
+def gpu_with(free_bytes: int) -> Hardware:
+    """Sizes within the memory that JAX may use on the device, which is often far less than the host has."""
+    memory = 2 ** int(math.log2(min(max(free_bytes / _BYTES_OF_CPU_SIZES, 1), GPU.memory)))
+    return replace(GPU, memory=memory, batch=min(GPU.batch, 2 * memory), vector=GPU.vector * memory // GPU.memory)
 
 
 @cache

@@ -10,9 +10,12 @@ from contextlib import contextmanager
 
 import jax
 
+from feynkac.forks import check_not_forked
+
 
 @contextmanager
 def precision(double: bool) -> Iterator[None]:
     """Set the default float type for this thread, and keep GPUs from rounding products to TF32."""
+    check_not_forked()
     with jax.enable_x64(double), jax.default_matmul_precision("highest"):
         yield

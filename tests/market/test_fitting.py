@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import json
 import math
 
@@ -158,3 +159,94 @@ def test_bad_quotes_name_the_cause(run, text, message):
     outcome = run("market", "fit", "heston", "-", stdin=text.encode())
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def black_chain(title, roots=("SPXW",), expiry=datetime.date(2022, 6, 17), name="S&P 500 INDEX"):
+    lines = [f"{name},Last: 100", f'"Date: {title}",Bid: 100', "Expiration Date,Calls,Bid,Ask,Strike,Puts,Bid,Ask"]
+    for root in roots:
+        for strike in range(96, 105, 2):
+            mids = {right: pricers.european(right, 100, strike, 0.02, 0, 0, 0.3) for right in ("call", "put")}
+            call, put = (
+                f"{root}{expiry:%y%m%d}{right[0].upper()}{strike * 1000:08},{mid - 0.01},{mid + 0.01}"
+                for right, mid in mids.items()
+            )
+            lines.append(f"{expiry:%a %b %d %Y},{call},{strike},{put}")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("title", "options", "hours"),
+    [
+        ("June 11, 2022, 8:47 PM EDT", {}, 168),
+        ("12 de junio de 2022, 8:02 GMT-4", {}, 168),
+        ("10. Juni 2022 um 21:00 GMT+2", {}, 169),
+        ("2022年6月11日 GMT+8 03:00", {}, 169),
+        ("10 juin 2022 à 18:05 UTC−4", {}, 168),
+        ("May 30, 2022 at 11:00 AM EDT", {}, 21 * 24),  # Memorial Day
+        ("unreadable", {"as_of": "2022-06-16"}, 24),
+        ("June 11, 2022", {"as_of": "2022-06-16T14:00Z"}, 30),
+    ],
+)
+def test_maturities_run_from_the_last_trading_to_each_roots_settlement(tmp_path, title, options, hours):
+    (path := tmp_path / "chain.csv").write_text(black_chain(title, ("SPX", "SPXW")), "utf-8")
+    maturities = np.unique(feynkac.read_quotes(path, **options).maturity)
+    assert maturities * 365 * 24 == pytest.approx([hours - 6.5, hours])
+
+
+def test_american_options_are_known_by_their_root(run, tmp_path):
+    (file,) = write(tmp_path, shares=black_chain("June 10, 2022", ["AAPL"], name="APPLE INC"))
+    assert "AAPL is not the root of European options" in run("market", "fit", "black-scholes", file).err
+    assert "cannot be fitted" in run("market", "fit", "black-scholes", file, "--exercise", "american").err
+    assert run("market", "fit", "black-scholes", file, "--exercise", "european", "--no-check").status == 0
+
+
+def both_rights(pricer, rate, dividend, strikes=range(80, 121, 5)):
+    rows = [(right, strike) for right in ("call", "put") for strike in strikes]
+    mids = np.array([pricer(right, 100, strike, 1, rate, dividend, 0.2) for right, strike in rows]).round(2)
+    right, strike = zip(*rows, strict=True)
+    return {"right": right, "strike": strike, "maturity": 1, "bid": mids - 0.02, "ask": mids + 0.02}
+
+
+@pytest.mark.parametrize(
+    ("rate", "dividend", "strikes"),
+    [
+        *itertools.product([0.05, 0.02], [0], [range(80, 121, 5), range(80, 121, 10), range(60, 150, 2)]),
+        (0.01, 0.05, range(80, 121, 5)),
+        (0.04, 0.04, range(60, 150, 2)),
+    ],
+)
+def test_american_options_are_known_by_parity_that_fails(rate, dividend, strikes):
+    with pytest.raises(FeynkacError, match="parity fails"):
+        market.Quotes.from_table(both_rights(pricers.american, rate, dividend, strikes))
+    european = both_rights(pricers.european, rate, dividend, strikes)
+    european["ask"][-1] += 3
+    assert market.Quotes.from_table(european).discount == pytest.approx(math.exp(-rate), abs=2e-3)
+
+
+@pytest.mark.parametrize("row", [5, 8, 9])
+def test_a_bad_quote_is_dropped_and_named_with_its_influence(row):
+    table, model = both_rights(pricers.european, 0.03, 0), feynkac.load_model("black-scholes")
+    table["bid"][row] += 5
+    table["ask"][row] += 5
+    result = market.fit(model, table, check=False)
+    kept = market.fit(model, table, check=False, keep_outliers=True)
+    (outlier,), (named,) = result.outliers, kept.outliers
+    assert result.parameters["vol"].value == pytest.approx(0.2, abs=3e-4)
+    assert f"{table['right'][row]} at {table['strike'][row]}" in str(result)
+    assert f"row {row}" in [each.place for each in result.dropped if "far" in each.reason]
+    assert outlier.with_it["vol"] == pytest.approx(kept.parameters["vol"].value) != pytest.approx(0.2, abs=0.01)
+    assert named.without_it == pytest.approx(outlier.without_it, abs=1e-4)
+
+
+def heston_surface(maturities, **truth):
+    rows = [(k, t) for t in maturities for k in np.exp(np.linspace(-0.24, 0.2, 7) * math.sqrt(t))]
+    vols = [pricers.implied_vol("put", pricers.heston("put", 1, k, t, 0, 0, **truth), 1, k, t) for k, t in rows]
+    return dict(zip(("strike", "maturity"), np.array(rows).T, strict=True), forward=1, implied_vol=vols)
+
+
+def test_only_what_a_surface_leaves_open_is_called_unidentifiable(heston):
+    truth = {"v0": 0.08, "kappa": 4.0, "theta": 0.09, "xi": 0.3, "rho": -0.4}
+    result = market.fit(heston, heston_surface([0.08, 0.25, 0.5, 1, 2], **truth), check=False)
+    assert not result.unidentifiable
+    assert all(abs(found.value - truth[name]) < 3 * found.stderr < 10 for name, found in result.parameters.items())
+    assert market.fit(heston, heston_surface([1], **truth), check=False).parameters["kappa"].stderr == math.inf

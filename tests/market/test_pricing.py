@@ -142,7 +142,7 @@ def test_simulation_matches_the_reference_within_its_stated_error(name):
         ({"right": ["straddle"]}, "row 0: right must be call or put, not 'straddle'"),
         ({"rate": [4.0]}, "write 5% as 0.05"),
         ({"spot": [-1.0]}, "spot must be above 0"),
-        ({"maturity": [0.0]}, "maturity must be above 0"),
+        ({"maturity": [-0.1]}, "maturity must be at least 0"),
         ({"dividend": None, "Div Yield": [0.02]}, "no column dividend, but there is Div Yield"),
         ({"average": ["geometric"]}, "average must be arithmetic"),
         ({"Fixings": [12]}, "fixings must be continuous"),

@@ -132,3 +132,18 @@ def test_the_sizes_for_a_gpu_train_and_simulate_on_any_device(alone, monkeypatch
     monkeypatch.setattr(hardware, "current", lambda: hardware.CPU)
     on_host = feynkac.simulate(feynkac.load_problem("double-well"), point, paths=2048, sde_steps=8)
     assert on_device.u == pytest.approx(on_host.u, abs=5 * on_host.stderr)
+
+
+def test_a_taken_port_and_a_missing_process_get_our_own_message(run):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        team = ["--coordinator", f"127.0.0.1:{taken.getsockname()[1]}", "--processes", "2", "--process", "0"]
+        assert "process 0 cannot listen on" in run("train", PUT, "-o", "m", *team).err
+    impatient = "from feynkac.training import cluster; cluster.JOIN_SECONDS = 1; import feynkac.__main__"
+    done = subprocess.run([sys.executable, "-c", impatient, "train", PUT, "-o", "m", *team], capture_output=True)
+    assert done.returncode == 2
+    assert b"could not meet" in done.stderr
+
+
+def test_sizes_follow_the_memory_of_the_gpu():
+    small, large = hardware.gpu_with(3 * 2**30), hardware.gpu_with(60 * 2**30)
+    assert (small.memory, small.batch, large) == (1, 2, hardware.GPU)

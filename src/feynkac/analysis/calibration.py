@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from feynkac.analysis.diagnosis import diagnose, lack_of_fit
 from feynkac.analysis.fitting import Fit, solution_for
 from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
+from feynkac.arrays import as_numbers
 from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.model.accuracy import align
 from feynkac.model.model import Model, Table
 from feynkac.names import match_names, split_names
 from feynkac.options import check_whole
-from feynkac.problem.box import as_numbers
 from feynkac.validation.reference import rms
 
 log = logging.getLogger("feynkac")
@@ -160,7 +160,7 @@ def calibrate(  # type: ignore[misc]
     if len(keys) != len(observed):
         raise FeynkacError("the table's columns must be lists of one length")
     for row, key in enumerate(keys):
-        if key is None or key != key or key == "":
+        if key is None or key is np.ma.masked or key != key or key == "":
             raise FeynkacError(f"{place(row)}, column {group}: the cell is empty")
         members.setdefault(key.item() if isinstance(key, np.generic) else key, []).append(row)
     return {key: solve(rows) for key, rows in members.items()}
@@ -194,7 +194,7 @@ def judge(fit: Fit, optima: list[np.ndarray], seed: int, check: bool, posterior:
     best, *others = optima
     fitted, jacobian = fit.linearise(best)
     residuals, stretch, warnings = fit.observed - fitted, fit.stretch(best), []
-    found = diagnose(fit, residuals, jacobian)
+    found = diagnose(fit, best, residuals, jacobian)
 
     systematic, rmse_simulated, simulation_noise = found.systematic, None, None
     if check and not fit.surface.can_simulate:

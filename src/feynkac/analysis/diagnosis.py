@@ -1,7 +1,7 @@
 """What a least-squares optimum is worth: standard errors, blind directions and lack of fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -12,6 +12,10 @@ from feynkac.analysis.fitting import Fit
 _RARE = 1e-4
 # The standard deviation of a parameter that could be anywhere in its range, in units of that range.
 _IGNORANCE = 12**-0.5
+# The network's error has a slope, which can pass for a sensitivity that u does not have. Sensitivities between these
+# many times the error, for a whole range, are therefore put to the test: is the fit worse this far along?
+_FAINT, _CLEAR, _FAR = 2, 10, 0.35
+_AS_GOOD = 1.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Diagnosis:
     """Orthonormal directions that the data cannot fix, as rows."""
 
 
-def diagnose(fit: Fit, residuals: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
+def diagnose(fit: Fit, best: np.ndarray, residuals: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
     (count, unknowns), weights, error = jacobian.shape, fit.weights, fit.surface.error
     left, sizes, right = np.linalg.svd(weights[:, None] * jacobian, full_matrices=count < unknowns)
     sizes = np.pad(sizes, (0, unknowns - len(sizes)))
@@ -39,12 +43,30 @@ def diagnose(fit: Fit, residuals: np.ndarray, jacobian: np.ndarray) -> Diagnosis
     else:
         noise = math.sqrt(residuals @ residuals / (count - unknowns)) if count > unknowns else 0.0
     # The network's error is smooth, so it does not average out: at worst all of it lies along one direction.
-    # Its slope across the box is several times its size, and can pass for a sensitivity that u does not have.
-    seen = sizes > max(noise / _IGNORANCE, 10 * error * math.sqrt(count))
+    seen = sizes > max(noise / _IGNORANCE, _FAINT * error * math.sqrt(count))
+    for index in np.flatnonzero(seen & (sizes < _CLEAR * error * math.sqrt(count))):
+        slack = 4 * noise**2 + count * (_AS_GOOD * error) ** 2
+        seen[index] = _worsens_along(fit, best, right[index], np.sum((weights * residuals) ** 2) + slack)
     inverse = right[seen].T / sizes[seen]
     gain = np.sqrt((inverse**2).sum(axis=1))
     response = inverse @ left[:, : seen.sum()].T * weights
     return Diagnosis(noise, noise * gain, error * math.sqrt(count) * gain, response, right[~seen])
+
+
+def _worsens_along(fit: Fit, best: np.ndarray, direction: np.ndarray, squares: float) -> bool:
+    """Whether the fit exceeds these squares on either side, with the direction's main unknown held far off."""
+    main = int(np.abs(direction).argmax())
+    others = np.arange(len(best)) != main
+    for distance in (_FAR, -_FAR, _FAR / 2, -_FAR / 2):
+        far = np.clip(best + distance * direction / abs(direction[main]), 0, 1)
+        if others.any():
+            held = replace(fit, points=fit.at(far), positions=fit.positions[others])
+            far[others] = held.descend(np.clip(far[others], 0.001, 0.999)[None])[0]
+        # A valley that leaves the box ends there, which says nothing about the data.
+        left_the_box = (np.minimum(far, 1 - far)[others] < 1e-5).any()
+        if not left_the_box and np.sum((fit.weights * (fit.observed - fit.linearise(far)[0])) ** 2) > squares:
+            return True
+    return False
 
 
 def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from feynkac.arrays import as_numbers
 from feynkac.errors import FeynkacError, abridge, located, suggest
-from feynkac.problem.box import Box, as_numbers
+from feynkac.problem.box import Box
 
 Distribution = Any
 """Text such as "normal(0.3, 0.02)", a frozen SciPy distribution, an array of samples, or a table of them."""

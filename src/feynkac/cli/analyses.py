@@ -8,7 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from feynkac.cli.shared import At, Json, ModelFile, Output, Picture, Seed, answer, open_model, pairs, protect, values_at
+from feynkac.cli.shared import (
+    At,
+    Decimal,
+    Json,
+    ModelFile,
+    Output,
+    Picture,
+    Seed,
+    SheetName,
+    answer,
+    open_model,
+    pairs,
+    protect,
+    values_at,
+)
+from feynkac.tables.dialect import Dialect
 
 if TYPE_CHECKING:
     from feynkac.analysis.calibration import Calibration
@@ -29,9 +44,9 @@ def _draw(result: Any, picture: Path | None) -> None:
         plot_result(result, picture)
 
 
-def _distributions(box: "Box", texts: list[str] | None, output: Path | None) -> dict[str, Any]:
+def _distributions(box: "Box", texts: list[str] | None, output: Path | None, dialect: Dialect) -> dict[str, Any]:
     """The `--vary` options, with one table for each file of samples."""
-    from feynkac.tables.reading import open_table
+    from feynkac.tables.reading import read_table
 
     vary: dict[str, Any] = pairs("--vary", texts)
     tables = {}
@@ -39,8 +54,7 @@ def _distributions(box: "Box", texts: list[str] | None, output: Path | None) -> 
         if match := re.fullmatch(r"samples?\(\s*(.+?)\s*\)", text):
             protect(output, match[1])
             if (path := Path(match[1]).resolve()) not in tables:
-                with open_table(match[1], box.columns) as table:
-                    tables[path] = table.whole().numbers
+                tables[path] = read_table(match[1], box.columns, dialect).whole().numbers
             vary[name] = tables[path]
     return vary
 
@@ -66,6 +80,8 @@ def calibrate(
     check: Annotated[bool, Option(help="Simulate at the fitted parameters.")] = True,
     starts: Annotated[int | None, Option(help="How many starting points to try.")] = None,
     seed: Seed = 0,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     picture: Picture = None,
     output: Output = None,
     as_json: Json = False,
@@ -73,14 +89,14 @@ def calibrate(
     """Fit inputs to observed values of u."""
     from feynkac.analysis.calibration import calibrate
     from feynkac.tables.queries import row_place
-    from feynkac.tables.reading import open_table
+    from feynkac.tables.reading import read_table
     from feynkac.tables.writing import as_text
 
     protect(output, model, table)
     loaded = open_model(model)
     box = loaded.problem.box
-    with open_table(table, {*box.columns, "u", "sd"}) as opened:
-        whole = opened.whole()
+    opened = read_table(table, {*box.columns, "u", "sd"}, Dialect(sheet, decimal))
+    whole = opened.whole()
     columns: dict[str, Any] = dict(whole.numbers)
     for name, cells in zip(opened.header, whole.cells, strict=True):
         if name not in whole.numbers:
@@ -112,6 +128,8 @@ def uncertainty(
     samples: Samples = 2**16,
     truncate: Truncate = False,
     seed: Seed = 0,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     picture: Picture = None,
     output: Output = None,
     as_json: Json = False,
@@ -122,9 +140,8 @@ def uncertainty(
     protect(output, model)
     loaded = open_model(model)
     box = loaded.problem.box
-    result = uncertainty(
-        loaded, _distributions(box, vary, output), values_at(box, at), samples=samples, truncate=truncate, seed=seed
-    )
+    vary_by_name, held = _distributions(box, vary, output, Dialect(sheet, decimal)), values_at(box, at)
+    result = uncertainty(loaded, vary_by_name, held, samples=samples, truncate=truncate, seed=seed)
     answer(output, as_json, str(result), asdict(result))
     _draw(result, picture)
 
@@ -137,6 +154,8 @@ def sensitivity(
     samples: Samples = 2**14,
     truncate: Truncate = False,
     seed: Seed = 0,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     picture: Picture = None,
     output: Output = None,
     as_json: Json = False,
@@ -147,7 +166,7 @@ def sensitivity(
     protect(output, model)
     loaded = open_model(model)
     box = loaded.problem.box
-    vary_by_name, held = _distributions(box, vary, output), values_at(box, at)
+    vary_by_name, held = _distributions(box, vary, output, Dialect(sheet, decimal)), values_at(box, at)
     result = sensitivity(
         loaded, vary_by_name, held, components=components, samples=samples, truncate=truncate, seed=seed
     )

@@ -8,12 +8,14 @@ from typer import Argument, Option
 
 from feynkac.cli.queries import Prefix, table_or_pipe
 from feynkac.cli.shared import (
+    Decimal,
     Json,
     ModelFile,
     Output,
     Picture,
     Seed,
     Set,
+    SheetName,
     TableOutput,
     answer,
     numbers,
@@ -23,6 +25,7 @@ from feynkac.cli.shared import (
     protect,
 )
 from feynkac.errors import FeynkacError
+from feynkac.tables.dialect import Dialect
 
 if TYPE_CHECKING:
     from feynkac.market.terms import Terms
@@ -39,7 +42,7 @@ TermsAt = Annotated[
 
 
 def _terms_at(terms: "Terms", texts: list[str] | None) -> dict[str, Any]:
-    from feynkac.problem.box import as_numbers
+    from feynkac.arrays import as_numbers
 
     given: dict[str, Any] = pairs("--at", texts)
     for name, text in given.items():
@@ -65,6 +68,8 @@ def price(
     tolerance: Annotated[float | None, Option(help="With --simulate: a 95% bound on each price's error.")] = None,
     seed: Seed = 0,
     changes: Set = None,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     prefix: Prefix = "",
     output: TableOutput = None,
     as_json: Json = False,
@@ -72,15 +77,15 @@ def price(
     """Append price, implied vol and Greeks to a table of trades."""
     from feynkac.market import pricing
     from feynkac.market.products import product_for
-    from feynkac.tables.trades import answer_trades
+    from feynkac.tables.trades import answer_trades, read_trade_table
 
     protect(output, model, trades)
     if not simulate and (paths is not None or tolerance is not None or changes):
         raise FeynkacError("--paths, --tolerance and --set go with --simulate")
     loaded = None if simulate else open_model(model)
     problem = loaded.problem if loaded else open_problem(model, changes)
-    terms = product_for(problem).terms
-    given = _terms_at(terms, at)
+    product, source = product_for(problem), table_or_pipe(trades, at)
+    given = _terms_at(product.terms, at)
 
     def answer_rows(table: Any, place: Any) -> Any:
         if loaded:
@@ -88,7 +93,8 @@ def price(
         return pricing.simulate(problem, table, paths=paths, tolerance=tolerance, seed=seed, place=place, **given)
 
     names = [prefix + name for name in (pricing.SIMULATED if simulate else pricing.result_names(problem, outside))]
-    answer_trades(terms.numeric, table_or_pipe(trades, at), given, names, answer_rows, output, as_json)
+    table = None if source is None else read_trade_table(source, product, Dialect(sheet, decimal))
+    answer_trades(table, given, names, answer_rows, output, as_json)
 
 
 @app.command()
@@ -102,6 +108,17 @@ def fit(
     start: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Search from this one point only.")] = None,
     starts: Annotated[int | None, Option(help="How many starting points to try.")] = None,
     check: Annotated[bool, Option(help="Reprice the fit by simulation.")] = True,
+    as_of: Annotated[
+        str | None, Option(metavar="TIME", help="When the quotes were made, as 2025-10-01T15:30, in New York time.")
+    ] = None,
+    exercise: Annotated[
+        str | None, Option(metavar="european|american", help="By default, read from the symbols and from parity.")
+    ] = None,
+    keep_outliers: Annotated[
+        bool, Option("--keep-outliers", help="Also fit quotes that are far from the fit and from their neighbours.")
+    ] = False,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     seed: Seed = 0,
     picture: Picture = None,
     output: Output = None,
@@ -113,14 +130,15 @@ def fit(
 
     protect(output, model, *quotes)
     options: dict[str, Any] = {"at": numbers("--at", at), "start": numbers("--start", start) or None}
-    result = market.fit(
-        open_model(model), read_quotes(*quotes), within=within, starts=starts, check=check, seed=seed, **options
-    )
+    surface = read_quotes(*quotes, as_of=as_of, exercise=exercise, sheet=sheet, decimal=decimal)
+    options |= {"within": within, "starts": starts, "check": check, "keep_outliers": keep_outliers, "seed": seed}
+    result = market.fit(open_model(model), surface, **options)
     record = {field.name: getattr(result, field.name) for field in fields(result)} | {
         "parameters": {name: asdict(parameter) for name, parameter in result.parameters.items()},
         "expiries": [asdict(expiry) for expiry in result.expiries],
         "quotes": result.quotes.columns(),
-        "dropped": [asdict(each) for each in result.quotes.dropped],
+        "dropped": [asdict(each) for each in result.dropped],
+        "outliers": [asdict(each) for each in result.outliers],
     }
     answer(output, as_json, str(result), record)
     if picture is not None:
@@ -135,6 +153,8 @@ def check(
     trades: Trades = None,
     at: TermsAt = None,
     ladders: Annotated[int, Option(help="Without trades: how many random ones to take.")] = 1000,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     seed: Seed = 0,
     output: Output = None,
     as_json: Json = False,
@@ -143,17 +163,16 @@ def check(
     from feynkac import market
     from feynkac.market.products import product_for
     from feynkac.tables.queries import row_place
-    from feynkac.tables.reading import open_table
-    from feynkac.tables.trades import columns_of
+    from feynkac.tables.trades import columns_of, read_trade_table
 
     protect(output, model, trades)
     loaded = open_model(model)
-    terms = product_for(loaded.problem).terms
-    given = _terms_at(terms, at)
+    product = product_for(loaded.problem)
+    given = _terms_at(product.terms, at)
     if trades is None:
         result = market.check(loaded, ladders=ladders, seed=seed, place=lambda _: "--at", **given)
     else:
-        with open_table(trades, terms.numeric) as table:
-            whole = table.whole()
+        table = read_trade_table(trades, product, Dialect(sheet, decimal))
+        whole = table.whole()
         result = market.check(loaded, columns_of(table, whole), place=row_place(table, whole.rows), **given)
     answer(output, as_json, str(result), asdict(result))

@@ -1,6 +1,7 @@
 """Commands that make and inspect models."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,6 +23,8 @@ from feynkac.cli.shared import (
     protect,
 )
 from feynkac.errors import FeynkacError
+from feynkac.files import reserved
+from feynkac.interrupts import watching_interrupts
 
 if TYPE_CHECKING:
     from feynkac.model.accuracy import Accuracy
@@ -94,53 +97,43 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model of a whole family, measure its error and save it."""
-    from feynkac.cli.progress import progress_display
-    from feynkac.training import loop, run, team
-
     protect(output, problem)
-    if coordinator is not None and processes is not None and process is not None:
-        team.join(coordinator, processes, process)
-    elif (coordinator, processes, process) != (None, None, None):
+    if [coordinator, processes, process].count(None) not in (0, 3):
         raise FeynkacError("--coordinator, --processes and --process go together")
-    family = open_problem(problem, changes)
+    settings: dict[str, Any] = {"time": time, "steps": steps, "target": target, "seed": seed, "recipe": recipe}
+    settings |= {"scheme": scheme, "sde_steps": sde_steps, "network": network, "batch": batch, "rate": rate}
+    settings |= {"q": q, "decay": decay}
+    starved = None
     try:
-        with progress_display() as progress:
-            model = run.train(
-                family,
-                output=output,
-                resume=resume,
-                progress=progress,
-                time=time,
-                steps=steps,
-                target=target,
-                seed=seed,
-                recipe=recipe,
-                scheme=scheme,
-                sde_steps=sde_steps,
-                network=network,
-                batch=batch,
-                rate=rate,
-                q=q,
-                decay=decay,
-            )
+        with watching_interrupts() as interruption:
+            from feynkac.cli.progress import progress_display
+            from feynkac.training import cluster, endings, run
+
+            if coordinator is not None and processes is not None and process is not None:
+                cluster.join(coordinator, processes, process)
+            family = open_problem(problem, changes)
+            interruption.check()
+        try:
+            with progress_display() as progress:
+                model = run.train(family, output=output, resume=resume, progress=progress, **settings)
+        except endings.OutOfTime as error:
+            model, starved = error.model, error
     except KeyboardInterrupt as stop:
-        state = "Stopped."
-        if isinstance(stop, loop.Interrupted) and not process:
-            error = stop.model.measured().scaled_error
-            state = (
-                f"Stopped at step {stop.model.training.steps:,} and saved {output}, with a scaled error of {error:.1e}."
-            )
+        state = str(stop) or f"Stopped, and {output} is as it was."
         print(f"{state} To continue, run the same command with --resume.", file=sys.stderr)
         raise Exit(130) from stop
     accuracy, target = model.measured(), target or model.training.target
     if not process:
         answer(None, as_json, str(accuracy), _record(accuracy))
-        print(f"Saved {output}.", file=sys.stderr)
-    if target and not accuracy.scaled_error < target:
+        remedy = "To continue, run the same command with --resume and a larger --time."
+        print(f"{starved} {remedy}" if starved else f"Saved {output}.", file=sys.stderr)
+    missed = target and not accuracy.scaled_error < target
+    if missed:
         hidden = " The reference's noise may hide a smaller error; see validate --time." * accuracy.upper_bound
         print(
             f"The scaled error of {accuracy.scaled_error:.2e} misses the target of {target:g}.{hidden}", file=sys.stderr
         )
+    if missed or starved:
         raise Exit(1)
 
 
@@ -159,10 +152,11 @@ def validate(
     protect(output, model)
     if save and is_shipped(model):
         raise FeynkacError(f"{model} is a shipped model, which --save cannot change")
-    loaded = open_model(model)
-    loaded.accuracy = accuracy = validate(loaded, time, seed)
-    if save:
-        loaded.save(model)
+    with reserved(model) if save else nullcontext():
+        loaded = open_model(model)
+        loaded.accuracy = accuracy = validate(loaded, time, seed)
+        if save:
+            loaded.save(model)
     answer(output, as_json, str(accuracy), _record(accuracy))
 
 

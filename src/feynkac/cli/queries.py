@@ -3,18 +3,20 @@
 import itertools
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from feynkac.cli.shared import (
     At,
+    Decimal,
     Json,
     ModelFile,
     Scheme,
     SdeSteps,
     Seed,
     Set,
+    SheetName,
     Source,
     TableOutput,
     open_model,
@@ -25,6 +27,11 @@ from feynkac.cli.shared import (
 from feynkac.errors import FeynkacError
 from feynkac.names import derivative_name, split_names
 from feynkac.options import check_whole
+from feynkac.tables.dialect import Dialect
+
+if TYPE_CHECKING:
+    from feynkac.problem.box import Box
+    from feynkac.tables.reading import Table
 
 TableFile = Annotated[
     str | None, Argument(metavar="[TABLE]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False)
@@ -37,6 +44,13 @@ def table_or_pipe(table: str | None, at: list[str] | None) -> str | None:
     return "-" if table is None and not at and not sys.stdin.isatty() else table
 
 
+def _queries(box: "Box", table: str | None, at: list[str] | None, dialect: Dialect) -> "Table | None":
+    from feynkac.tables.reading import read_table
+
+    source = table_or_pipe(table, at)
+    return None if source is None else read_table(source, box.columns, dialect)
+
+
 def evaluate(
     model: ModelFile,
     table: TableFile = None,
@@ -45,6 +59,8 @@ def evaluate(
         list[str] | None, Option(metavar="NAME[,NAME]", help="Also give this first or second derivative.")
     ] = None,
     outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     prefix: Prefix = "",
     output: TableOutput = None,
     as_json: Json = False,
@@ -74,7 +90,8 @@ def evaluate(
         return np.column_stack(columns)[:, kept]
 
     names = [prefix + results[index] for index in kept]
-    answer_table(box, table_or_pipe(table, at), values_at(box, at), names, answer, output, as_json)
+    queries = _queries(box, table, at, Dialect(sheet, decimal))
+    answer_table(box, queries, values_at(box, at), names, answer, output, as_json)
 
 
 def simulate(
@@ -89,6 +106,8 @@ def simulate(
     changes: Set = None,
     scheme: Scheme = None,
     sde_steps: SdeSteps = None,
+    sheet: SheetName = None,
+    decimal: Decimal = None,
     prefix: Prefix = "",
     output: TableOutput = None,
     as_json: Json = False,
@@ -107,4 +126,5 @@ def simulate(
         return np.column_stack([estimate.u, estimate.stderr])
 
     names = [prefix + "u", prefix + "stderr"]
-    answer_table(problem.box, table_or_pipe(table, at), values_at(problem.box, at), names, answer, output, as_json)
+    queries = _queries(problem.box, table, at, Dialect(sheet, decimal))
+    answer_table(problem.box, queries, values_at(problem.box, at), names, answer, output, as_json)

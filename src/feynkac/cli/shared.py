@@ -45,6 +45,12 @@ TableOutput = Annotated[
     Path | None, Option("--output", "-o", callback=_writable, help="Write to this .csv, .tsv, .xlsx or .json file.")
 ]
 Picture = Annotated[Path | None, Option("--plot", callback=_picture, help="Also draw it, to .png, .svg or .pdf.")]
+SheetName = Annotated[
+    str | None, Option("--sheet", metavar="NAME", help="Read this sheet of a workbook, even a hidden one.")
+]
+Decimal = Annotated[
+    str | None, Option(metavar="point|comma", help="The table's decimal mark, if its numbers do not show it.")
+]
 Json = Annotated[bool, Option("--json", help="Give one JSON object.")]
 Seed = Annotated[int, Option(help="The seed of the random numbers.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one of the problem's constants.")]
@@ -134,5 +140,6 @@ def answer(output: Path | None, as_json: bool, text: str, data: dict[str, Any]) 
     from feynkac.tables.writing import destination, to_json
 
     as_json = as_json or (output is not None and output.suffix.lower() == ".json")
-    with destination(output) as path:
-        path.write_text((to_json(data) if as_json else text.rstrip("\n")) + "\n", "utf-8", "surrogateescape")
+    with destination(output) as file:
+        # A file's name, which a result may quote, need not be valid text.
+        file.write(((to_json(data) if as_json else text.rstrip("\n")) + "\n").encode(errors="replace"))

@@ -38,6 +38,7 @@ class Desk:
         self.problems = [problem, *([vanilla_model().problem] if self.product.vanilla else [])]
         self._points = jax.jit(jax.vmap(lambda trade: self.points_of(self.terms.box.unpack(trade))))
         self._settle = jax.jit(jax.vmap(self._settled))
+        self._certain = jax.jit(jax.vmap(lambda trade: self.product.certain_price(self.terms.box.unpack(trade))))
 
     def points_of(self, trade: Values) -> list[Array]:
         legs = zip(self.problems, self.product.legs(trade), strict=True)
@@ -46,6 +47,14 @@ class Desk:
     def bounded(self, trade: Values, values: Array) -> Array:
         price, lower, upper = self.product.settle(trade, values)
         return jnp.where(price < lower, lower, jnp.where(price > upper, upper, price))
+
+    def is_certain(self, trades: np.ndarray) -> np.ndarray:
+        """Which trades have no time or no volatility left, and so need no model."""
+        terms = {name: trades[:, part] for name, part in self.terms.box.slices.items()}
+        return (terms["maturity"][:, 0] == 0) | self.product.lacks_noise(terms)
+
+    def certain_prices(self, trades: np.ndarray) -> np.ndarray:
+        return over_rows(self._certain, trades)
 
     def points(self, trades: np.ndarray) -> list[np.ndarray]:
         """For each leg, the trades' points."""

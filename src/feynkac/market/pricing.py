@@ -1,21 +1,24 @@
 """Prices, implied vols and Greeks of trades, from a model or by simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import FeynkacError
 from feynkac.market.black import implied_vols
-from feynkac.market.conditions import check_conditions
+from feynkac.market.conditions import check_agreement, check_conditions
 from feynkac.market.desk import Desk, desk_for
-from feynkac.market.greeks import greek_names, greeks, models_of
+from feynkac.market.greeks import certain_greeks, greek_names, greeks, models_of
 from feynkac.market.products import product_for
 from feynkac.market.terms import Place, by_index
 from feynkac.model.model import Model, Outside, Table
 from feynkac.options import check_choice, check_positive, check_whole
 from feynkac.problem.problem import Problem
 from feynkac.simulation.monte_carlo import simulate_points
+
+Results = dict[str, np.ndarray]
 
 SIMULATED = ("price", "implied_vol", "stderr")
 # As a share of the forward. The network's error is relative far from the money, but no label resolves less.
@@ -39,8 +42,33 @@ def price(
     if not isinstance(model, Model):
         raise FeynkacError(f'price takes a Model, such as load_model("heston") gives, not {type(model).__name__}')
     check_choice("outside", outside, ("error", "nan", "simulate"))
-    desk, models = desk_for(model.problem), models_of(model)
+    desk = desk_for(model.problem)
     trades, shape = read_trades(desk, table, terms, place)
+    names = result_names(model.problem, outside)
+    results = _answer(desk, trades, names, partial(_from_model, model, outside), place)
+    return {name: column.reshape(shape)[()] for name, column in results.items()}
+
+
+def _answer(
+    desk: Desk, trades: np.ndarray, names: Sequence[str], estimate: Callable[[np.ndarray, Place], Results], place: Place
+) -> Results:
+    """These results: exact for the trades whose outcome is certain, and from `estimate` for the others."""
+    certain = desk.is_certain(trades)
+    results = {name: np.full(len(trades), np.nan) for name in names}
+    if (rows := np.flatnonzero(~certain)).size:
+        for name, column in estimate(trades[rows], lambda row: place(rows[row])).items():
+            results[name][rows] = column
+    if certain.any():
+        known: dict[str, Any] = {"price": desk.certain_prices(trades[certain]), "model_error": 0.0, "stderr": 0.0}
+        if "time_decay" in names:
+            known |= dict(zip(greek_names(desk.product), certain_greeks(desk, trades[certain]).T, strict=True))
+        for name in known.keys() & results.keys():
+            results[name][certain] = known[name]
+    return results
+
+
+def _from_model(model: Model, outside: Outside, trades: np.ndarray, place: Place) -> Results:
+    desk, models = desk_for(model.problem), models_of(model)
     points = desk.points(trades)
     misses = [leg.problem.box.outside(each) for leg, each in zip(models, points, strict=True)]
     beyond = np.flatnonzero(np.concatenate(misses, axis=1).any(axis=1))
@@ -59,9 +87,9 @@ def price(
     if outside == "simulate":
         results["stderr"] = np.full(len(trades), np.nan)
         rng = np.random.default_rng(0)
-        for name, column in _simulate(desk, trades[beyond], None, None, rng, lambda row: place(beyond[row])).items():
+        for name, column in _simulate(desk, None, None, rng, trades[beyond], lambda row: place(beyond[row])).items():
             results[name][beyond] = column
-    return {name: column.reshape(shape)[()] for name, column in results.items()}
+    return results
 
 
 def simulate(
@@ -83,16 +111,20 @@ def simulate(
         raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")
     desk, rng = desk_for(problem), np.random.default_rng(check_whole("seed", seed, 0))
     trades, shape = read_trades(desk, table, terms, place)
-    found = _simulate(desk, trades, paths, tolerance, rng, place)
+    found = _answer(desk, trades, SIMULATED, partial(_simulate, desk, paths, tolerance, rng), place)
     return {name: column.reshape(shape)[()] for name, column in found.items()}
 
 
 def read_trades(desk: Desk, table: Table, terms: Mapping[str, Any], place: Place) -> tuple[np.ndarray, tuple[int, ...]]:
     """The trades as rows, and the shape that they came in."""
     trades = desk.terms.gather(table, terms, place)
+    rows, own = trades.reshape(-1, trades.shape[-1]), desk.terms.box.positions
     if table is not None:
-        check_conditions(table, desk.product.conditions, desk.terms.box.positions, place)
-    return trades.reshape(-1, trades.shape[-1]), trades.shape[:-1]
+        check_conditions(table, desk.product.features, own, place)
+        for term in desk.terms.terms.values():
+            if term.words:
+                check_agreement(table, term, rows[:, own[term.name]], own, place)
+    return rows, trades.shape[:-1]
 
 
 def complain(problem: Problem, point: np.ndarray, position: int) -> str:
@@ -118,7 +150,7 @@ def _implied_vols(
 
 
 def _simulate(
-    desk: Desk, trades: np.ndarray, paths: int | None, tolerance: float | None, rng: np.random.Generator, place: Place
+    desk: Desk, paths: int | None, tolerance: float | None, rng: np.random.Generator, trades: np.ndarray, place: Place
 ) -> dict[str, np.ndarray]:
     legs = list(zip(desk.problems, desk.points(trades), strict=True))
     # The price is linear in each u, once a vanilla is above its bound.

@@ -16,6 +16,7 @@ Place = Callable[[int], str]
 """A row → its place, in words."""
 
 _HUGE = 1e100
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z])(?=\d)")
 _LIKE_DIVIDEND = r"\bdiv(?!is)|dvd|yield|^(q|rf)$|foreign|carry|borrow|\brepo(?!r)"
 
 
@@ -45,7 +46,7 @@ class Term:
 
 
 RIGHT = Term("right", -1, 1, words={"call": 1, "put": -1, "c": 1, "p": -1})
-STRIKE, MATURITY, RATE = Term("strike"), Term("maturity", high=100), Term("rate", -1, 1)
+STRIKE, MATURITY, RATE = Term("strike"), Term("maturity", 0, 100), Term("rate", -1, 1)
 
 
 def dividend(assets: int = 0) -> Term:
@@ -54,7 +55,7 @@ def dividend(assets: int = 0) -> Term:
 
 def words_of(label: object) -> str:
     """In lower case, with single spaces in place of punctuation and between camelCase words."""
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(label)).casefold().strip()
+    return _BETWEEN_WORDS.sub(" ", str(label)).casefold().strip()
 
 
 def plain_word(cell: Any) -> str:
@@ -62,9 +63,15 @@ def plain_word(cell: Any) -> str:
     return re.sub(r"[\W_]|and", "", str(cell).casefold())
 
 
+def as_cells(column: Any) -> np.ndarray:
+    """A column as an array of objects, in which a masked entry is None."""
+    cells = np.asarray(column, object)
+    return np.where(np.ma.getmaskarray(column), np.array(None), cells) if np.ma.isMaskedArray(column) else cells
+
+
 def read_words(term: Term, cells: Any, place: Place) -> np.ndarray:
     words = term.words or {}
-    known, given = {plain_word(word): number for word, number in words.items()}, np.asarray(cells, object)
+    known, given = {plain_word(word): number for word, number in words.items()}, as_cells(cells)
     distinct = {cell: known.get(plain_word(cell), math.nan) for cell in set(map(str, given.flat))}
     numbers = np.array([distinct[str(cell)] for cell in given.flat], float)
     for row in np.flatnonzero(np.isnan(numbers))[:1]:

@@ -5,6 +5,9 @@ from typing import Literal
 
 from feynkac.errors import abridge
 
+EARLY_SHARE = 0.05
+"""Derivatives of a kink grow without bound as t falls, so this first share of its range is left out."""
+
 
 @dataclass(frozen=True)
 class WorstPoint:
@@ -102,13 +105,15 @@ class Accuracy(Errors):
         bounds = [errors.upper_bound for errors in (self, *self.structured.kinds.values())]
         if any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
             notes.append("A figure after <= is an upper bound: the reference's noise hides the model's error.")
+        if self.derivatives:
+            notes.append(f"Derivatives leave out the earliest {EARLY_SHARE:.0%} of t and the outer 3% of each range.")
         if self.main_cause == "time steps":
             notes.append("Time steps are the main cause of the error, so longer training with them will not help.")
         worst = max(self.worst_points + self.structured.worst_points, key=lambda point: point.error)
         return [*notes, f"Worst point: {worst.model:.6g} instead of {worst.reference:.6g} at {worst.where}"]
 
     def __str__(self) -> str:
-        against = "the exact solution" if self.reference == "exact" else "an independent simulation"
+        against = "the exact solution" if self.reference == "exact" else "a simulation with other noise and steps"
         tables = [align(self.table()), *([align(self.derivative_table())] if self.derivatives else [])]
         return "\n\n".join([f"Error on fresh points, against {against}:", *tables, "\n".join(self.notes())])
 

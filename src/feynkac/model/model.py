@@ -1,7 +1,7 @@
 """A trained solution of a whole family."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from feynkac import hardware
 from feynkac.cores import in_parallel
 from feynkac.errors import FeynkacError, located
 from feynkac.files import PathLike
+from feynkac.forks import check_not_forked
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.form import Form
@@ -24,6 +25,7 @@ from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Network, Weights
 from feynkac.options import check_choice
 from feynkac.precision import precision
+from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem, absent
 from feynkac.simulation.monte_carlo import simulate_points
 
@@ -48,9 +50,12 @@ class Model:
         training: TrainingRecord,
         accuracy: Accuracy | None = None,
     ):
+        check_not_forked()
         self.problem, self.network, self.form = problem, network, form
         self.weights: Weights = jax.device_put({name: np.asarray(array) for name, array in weights.items()})
         self.training, self.accuracy = training, accuracy
+        self.fingerprints = problem.fingerprints
+        """Of the Python functions that it was trained with."""
         self.at_point: Callable[[Weights, Array], Array] = partial(form.value, problem, network)
         """u from weights and one point, as a JAX function."""
         self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
@@ -83,6 +88,7 @@ class Model:
         return {
             "problem": self.problem.to_dict(),
             "functions": self.problem.functions,
+            "fingerprints": self.fingerprints,
             "network": asdict(self.network),
             "form": asdict(self.form),
             "training": asdict(self.training),
@@ -105,7 +111,7 @@ class Model:
         # A Hessian carries a whole gradient for each of its columns.
         load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1)
         device = hardware.current()
-        sizes = (*_BATCHES, _BATCHES[-1] * device.batch**2)
+        sizes = (*_BATCHES, _BATCHES[-1] * device.batch * device.memory)
         fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * device.memory]
         size = next((size for size in fitting if size >= len(points)), fitting[-1])
         results = np.empty((len(points), *shape))
@@ -174,6 +180,7 @@ class _Description:
     form: Form
     training: TrainingRecord
     accuracy: Accuracy | None
+    fingerprints: Fingerprints = field(default_factory=dict)
 
 
 def shipped_models() -> list[str]:
@@ -204,11 +211,13 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
         if problem is None:
             equation = stored.problem.get("equation", {}) | dict.fromkeys(stored.functions, absent)
             problem = Problem.from_dict(stored.problem | {"equation": equation})
-        elif not problem.solves_as(stored.problem, stored.functions):
-            raise FeynkacError("the model was trained on another problem than the one given")
+        elif difference := problem.difference_from(stored.problem, stored.functions, stored.fingerprints):
+            raise FeynkacError(f"the model was trained on {difference}")
         network, form = stored.network, stored.form
         shapes = {name: array.shape for name, array in weights.items()}
         fits = (network.inputs, network.outputs) == (form.inputs(problem), form.outputs) and network.levels < 16
         if not fits or shapes != network.shapes() | network.statistics_shapes():
             raise FeynkacError("the weights do not fit the network that the file describes")
-    return Model(problem, network, form, weights, stored.training, stored.accuracy)
+    model = Model(problem, network, form, weights, stored.training, stored.accuracy)
+    model.fingerprints = stored.fingerprints
+    return model

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from feynkac.arrays import as_numbers
 from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.names import match_names
 from feynkac.problem.formula import Formula, Scope
@@ -235,16 +236,3 @@ class Box:
 
     def describe(self, point: np.ndarray) -> str:
         return abridge((f"{self.columns[i]} = {point[i]:.6g}" for i in self.free), most=8)
-
-
-def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError("they are complex")
-        array = np.asarray(value, float)
-    except (TypeError, ValueError) as error:
-        raise FeynkacError(f"{name} must hold real numbers: {error}") from error
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise FeynkacError(f"{name}{index or ''} is {array[tuple(index)]}, not a finite number")
-    return array

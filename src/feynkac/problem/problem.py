@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jax import Array
 from feynkac.errors import FeynkacError
 from feynkac.precision import precision
 from feynkac.problem.box import MAX_COLUMNS, Box, read_input, read_shape
+from feynkac.problem.fingerprints import Fingerprints, differing, take_fingerprints
 from feynkac.problem.formula import (
     Apply,
     Coefficient,
@@ -111,14 +113,34 @@ class Problem:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
         return self.document.model_dump(exclude_defaults=True, exclude={"equation": set(self.functions)})
 
-    def solves_as(self, other: Mapping[str, Any], functions: Iterable[str]) -> bool:
-        """Whether another problem's `to_dict` and `functions` have this equation, and inputs in the same order."""
+    def difference_from(self, data: Mapping[str, Any], functions: Iterable[str], prints: Fingerprints) -> str | None:
+        """How this differs from the problem with this `to_dict`, `functions` and `fingerprints`, if it does."""
 
         def essence(data: Mapping[str, Any]) -> list[Any]:
             orders = [list(data.get(section, ())) for section in ("state", "parameters")]
             return [*orders, {**data, "description": "", "equation": {**data["equation"], "exact": ""}}]
 
-        return essence(other) == essence(self.to_dict()) and {*functions, "exact"} == {*self.functions, "exact"}
+        if essence(data) != essence(self.to_dict()) or {*functions, "exact"} != {*self.functions, "exact"}:
+            return "another problem or other constants"
+        self.check_unchanged()
+        if keys := differing(prints, self.fingerprints):
+            return f"another problem, whose Python function for {' and '.join(keys)} computed something else"
+        return None
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        """What the Python functions computed when they were first used."""
+        keys = [key for key, term in self.terms.items() if isinstance(term, Function) and key != "exact"]
+        return take_fingerprints(self, keys) if keys else {}
+
+    def check_unchanged(self) -> None:
+        """Refuse functions that read something that has changed since. What was compiled from them would be stale."""
+        first = self.fingerprints
+        if first and (keys := differing(first, take_fingerprints(self, list(first)))):
+            raise FeynkacError(
+                f"the Python function for {' and '.join(keys)} computes something else than when this problem was "
+                "first used; restore what it reads, or make a new Problem"
+            )
 
     @property
     def constants(self) -> Scope:

@@ -15,10 +15,17 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        return value
+    if np.asarray(value).dtype.kind in "mM":
+        raise ValueError("expected a number, not a time with a unit")
+    return value.tolist()
+
+
 def _numbers(value: Any, depth: int = 0) -> Any:
     """A number, or nested lists of numbers, as plain Python values."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    value = _listed(value)
     if isinstance(value, list | tuple) and value and depth < 8:
         items = [_numbers(item, depth + 1) for item in value]
         if len({np.shape(item) for item in items}) > 1:
@@ -31,8 +38,7 @@ def _numbers(value: Any, depth: int = 0) -> Any:
 
 def _formula(value: Any) -> Any:
     """Numbers and lists stand for the formula that spells them."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    value = _listed(value)
     if isinstance(value, list | tuple):
         return "[" + ", ".join(str(_formula(item)) for item in value) + "]"
     if isinstance(value, str):

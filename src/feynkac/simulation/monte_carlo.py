@@ -85,6 +85,7 @@ def simulate_points(
         check_whole("sde_steps", steps, 1, MAX_STEPS)
     wanted = DEFAULT_PATHS if paths is None else check_whole("paths", paths, 1, MAX_PATHS)
     each = 2 ** max(1, (-(-wanted // _REPLICATES) - 1).bit_length())
+    problem.check_unchanged()
     _check_query(problem, points, place)
     simulator, rng = simulator_for(problem, scheme, True), rng or np.random.default_rng(0)
     runs = _runs(problem, points) if reuse and len(points) else np.arange(len(points))[:, None]

@@ -30,22 +30,32 @@ def _read(text: str, mark: str) -> float | None:
     return float(text) / scale
 
 
-class NumberReader:
-    """Reads a table's numbers. A cell such as 1,234 is read by the decimal mark that other cells show."""
+def is_number(cell: Any) -> bool:
+    if not isinstance(cell, str):
+        return type(cell) in (float, int)
+    return any(_read(cell, mark) is not None for mark in _OTHER)
 
-    def __init__(self, delimiter: str | None):
-        self.shown: dict[str, set[str]] = defaultdict(set)
+
+class NumberReader:
+    """Reads a table's numbers. A cell such as 4.500 is read by the decimal mark that other cells show.
+
+    The table's separator says nothing about it: programs write either mark with every separator.
+    """
+
+    def __init__(self, stated_mark: str | None = None):
+        self._stated = stated_mark
+        self._shown: dict[str, set[str]] = defaultdict(set)
         """For each column, the decimal marks that its cells prove."""
-        self.has_comma = False
-        # Semicolons come with decimal commas, so a point proves nothing there.
-        self.usual = None if delimiter == ";" else "."
+        self._used: dict[str, set[str]] = defaultdict(set)
+        """For each column, the marks that occur in it."""
 
     def survey(self, column: str, cells: Sequence[Any]) -> None:
         """Look at some of a column's cells, before any is read."""
         texts = [cell for cell in cells if isinstance(cell, str)]
-        whole, shown = "".join(texts), self.shown[column]
-        self.has_comma |= "," in whole
-        unproved = {mark for mark in _OTHER if mark in whole} - shown
+        whole, shown = "".join(texts), self._shown[column]
+        used = {mark for mark in _OTHER if mark in whole}
+        self._used[column] |= used
+        unproved = used - shown
         for text in texts:
             if not unproved:
                 return
@@ -54,13 +64,10 @@ class NumberReader:
                 shown.update(marks)
                 unproved -= shown
 
-    def read_all(self, cells: Sequence[Any]) -> np.ndarray | None:
+    def read_all(self, column: str, cells: Sequence[Any]) -> np.ndarray | None:
         """The numbers at once, if all are written the plain way."""
-        if (
-            self.has_comma
-            or (self.usual is None and not any(self.shown.values()))
-            or set(map(type, cells)) - {str, float, int}
-        ):
+        used = self._used[column]
+        if "," in used or (used and self._mark(column, ".") != ".") or set(map(type, cells)) - {str, float, int}:
             return None
         try:
             numbers = np.array(cells, float)
@@ -80,14 +87,19 @@ class NumberReader:
             raise FeynkacError(f"{text[:40]!r} is not a number")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if len(self.shown[column]) == 1:
-            return readings[next(iter(self.shown[column]))]
-        # Other columns can confirm a decimal mark, but are too weak a reason to read thousands.
-        if (marks := set().union(*self.shown.values())) in ({"."}, {","}) and (mark := marks.pop()) in text:
+        if mark := self._mark(column, text):
             return readings[mark]
-        if not self.has_comma and self.usual:
-            return readings[self.usual]
         raise FeynkacError(
             f"{text!r} could be {readings['.']:g} or {readings[',']:g}, and no other cell settles the decimal mark; "
-            "write it with another number of decimals, or without a thousands separator"
+            "give --decimal point or --decimal comma"
         )
+
+    def _mark(self, column: str, text: str) -> str | None:
+        """The decimal mark for a cell that could have either, if anything settles it."""
+        if self._stated:
+            return self._stated
+        if len(self._shown[column]) == 1:
+            return next(iter(self._shown[column]))
+        # Other columns can confirm a decimal mark, but are too weak a reason to read thousands.
+        marks = set().union(*self._shown.values())
+        return marks.pop() if len(marks) == 1 and marks <= set(text) else None

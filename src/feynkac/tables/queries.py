@@ -1,7 +1,6 @@
 """Answering every row of a table, and appending the results."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.problem.box import Box
-from feynkac.tables.reading import Table, open_table
+from feynkac.tables.reading import Table
 from feynkac.tables.writing import Columns, write_table
 
 Answer = Callable[[np.ndarray, Callable[[int], str]], np.ndarray]
@@ -31,38 +30,36 @@ def check_clashes(header: list[Any], results: list[str], inputs: Collection[str]
 
 def answer_table(
     box: Box,
-    source: str | None,
+    table: Table | None,
     at: Mapping[str, Any],
     results: list[str],
     answer: Answer,
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Write the table at `source` with `results` appended. With no source, `at` is its only row."""
+    """Write the table with `results` appended. With no table, `at` is its only row."""
     given = box.assign(at)
-    with ExitStack() as stack:
-        table = None if source is None else stack.enter_context(open_table(source, box.columns))
-        header = table.header if table else [box.columns[position] for position in sorted(given)]
-        constant, varying = {box.columns[position] for position in given}, set(table.names if table else ())
-        if twice := constant & varying:
-            raise FeynkacError(f"{abridge(sorted(twice))} is both in the table and given with --at; drop one")
-        present = constant | varying
-        if missing := [box.columns[position] for position in box.free if box.columns[position] not in present]:
-            lack = f"{table.label} has no column" if table else "there is no table, and no value for"
-            raise FeynkacError(f"{lack} {abridge(missing)}; add it, or give --at {missing[0]}=VALUE")
-        check_clashes(header, results, box.positions)
+    header = table.header if table else [box.columns[position] for position in sorted(given)]
+    constant, varying = {box.columns[position] for position in given}, set(table.names if table else ())
+    if twice := constant & varying:
+        raise FeynkacError(f"{abridge(sorted(twice))} is both in the table and given with --at; drop one")
+    present = constant | varying
+    if missing := [box.columns[position] for position in box.free if box.columns[position] not in present]:
+        lack = f"{table.label} has no column" if table else "there is no table, and no value for"
+        raise FeynkacError(f"{lack} {abridge(missing)}; add it, or give --at {missing[0]}=VALUE")
+    check_clashes(header, results, box.positions)
 
-        def pieces() -> Iterator[Columns]:
-            if table is None:
-                point = box.gather(at)[None]
-                yield [*point[:, sorted(given)].T, *answer(point, lambda _: "--at").T]
-                return
-            step = max(1, _RESULTS_AT_ONCE // max(len(results), len(box.columns)))
-            for piece in table:
-                for first in range(0, len(piece.rows), step):
-                    part = slice(first, first + step)
-                    points = box.gather({**at, **{name: values[part] for name, values in piece.numbers.items()}})
-                    found = answer(points, row_place(table, piece.rows[part]))
-                    yield [*(column[part] for column in piece.cells), *found.T]
+    def pieces() -> Iterator[Columns]:
+        if table is None:
+            point = box.gather(at)[None]
+            yield [*point[:, sorted(given)].T, *answer(point, lambda _: "--at").T]
+            return
+        step = max(1, _RESULTS_AT_ONCE // max(len(results), len(box.columns)))
+        for piece in table:
+            for first in range(0, len(piece.rows), step):
+                part = slice(first, first + step)
+                points = box.gather({**at, **{name: values[part] for name, values in piece.numbers.items()}})
+                found = answer(points, row_place(table, piece.rows[part]))
+                yield [*(column[part] for column in piece.cells), *found.T]
 
-        write_table(output, [*header, *results], pieces(), as_json)
+    write_table(output, [*header, *results], pieces(), as_json)

@@ -1,20 +1,24 @@
-"""Reading a table in pieces, so that memory does not grow with its rows."""
+"""Reading a table's rows in pieces, so that only one piece at a time is held as cells."""
 
 import csv
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import FeynkacError, located
-from feynkac.tables.grids import filled, open_grids
+from feynkac.tables import omissions
+from feynkac.tables.dialect import Dialect
+from feynkac.tables.grids import Grid, filled, label_of, read_grids
 from feynkac.tables.header import Header, find_header
 from feynkac.tables.numbers import NumberReader
+from feynkac.tables.omissions import Omission
+from feynkac.tables.workbooks import Sheet
 
 log = logging.getLogger("feynkac")
 
@@ -34,22 +38,20 @@ class Piece:
 
 
 class Table:
-    def __init__(self, label: str, header: Header, optional: Collection[str] = ()):
+    def __init__(self, label: str, header: Header, dialect: Dialect, optional: Collection[str] = ()):
         """In the `optional` columns, a cell that holds no value is NaN."""
-        self._optional = set(optional)
-        self.label, self._found, cells = label, header, header.cells
-        self._width, self._numeric = len(cells), header.known
+        self.label, self._found, self._optional = label, header, set(optional)
+        self._width, self._numeric = len(header.cells), header.known
         self.names = list(header.known.values())
         """The known names that it has."""
-        self._reader = NumberReader(header.grid.delimiter)
-        # One pass first, for the decimal marks and for columns that hold nothing at all.
-        used = {i for i, cell in enumerate(cells) if str(cell).strip()}
-        for _, columns in self._pieces():
-            used.update(i for i in range(self._width) if i not in used and any(map(filled, columns[i])))
-            for i, name in self._numeric.items():
-                self._reader.survey(name, columns[i])
-        self._kept = sorted(used)
-        self.header = [self._numeric.get(i, cells[i]) for i in self._kept]
+        self._reader = NumberReader(dialect.decimal_mark)
+        self.omitted: dict[int, Omission] = {}
+        """By their numbers, the rows that are no queries."""
+        if isinstance(header.grid.source, Sheet):
+            with located(label):
+                header.grid.source.check_values(header.row)
+        self._kept = self._survey()
+        self.header = [self._numeric.get(i, header.cells[i]) for i in self._kept]
 
     def __iter__(self) -> Iterator[Piece]:
         for rows, columns in self._pieces():
@@ -66,24 +68,69 @@ class Table:
         numbers = {name: np.concatenate([piece.numbers[name] for piece in pieces]) for name in self.names}
         return Piece([row for piece in pieces for row in piece.rows], cells, numbers)
 
-    def _pieces(self) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
-        body = (row for row in self._found.grid.rows() if row[0] > self._found.row)
+    def report_omissions(self, from_row: int = 0) -> None:
+        by_reason = defaultdict(list)
+        for omission in self.omitted.values():
+            if omission.row >= from_row:
+                by_reason[omission.reason].append(omission)
+        for reason, found in by_reason.items():
+            rows = ", ".join(str(each.row) for each in found)
+            if len(found) == 1:
+                log.warning("%s: row %s (%r) is left out, as %s.", self.label, rows, found[0].text[:60], reason)
+            else:
+                log.warning("%s: each of the rows %s is left out, as %s.", self.label, rows, reason)
+
+    def _survey(self) -> list[int]:
+        """A first pass, for the rows to omit and the decimal marks. Returns the columns that hold anything."""
+        used = {i for i, cell in enumerate(self._found.cells) if str(cell).strip()}
+        self._omit(omissions.above(self._found))
+        for rows, columns in self._pieces():
+            if self._omit(omissions.among(self._found, rows, columns)):
+                kept = [index for index, row in enumerate(rows) if row not in self.omitted]
+                columns = [tuple(column[index] for index in kept) for column in columns]
+            used.update(i for i in range(self._width) if i not in used and any(map(filled, columns[i])))
+            for i, name in self._numeric.items():
+                self._reader.survey(name, columns[i])
+        return sorted(used)
+
+    def _omit(self, found: Iterator[Omission]) -> bool:
+        """Whether there were any."""
+        with self._naming_the_file():
+            new = {each.row: each for each in found}
+        self.omitted |= new
+        return bool(new)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        """For messages that begin with a row."""
         try:
+            yield
+        except (FeynkacError, csv.Error) as error:
+            raise FeynkacError(f"{self.label}, {error}") from error
+
+    def _pieces(self) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
+        body = (row for row in self._found.grid.rows() if row[0] > self._found.row and row[0] not in self.omitted)
+        with self._naming_the_file():
             while piece := list(islice(body, max(1, _CELLS_AT_ONCE // self._width))):
                 for number, cells in piece:
                     if len(cells) != self._width:
-                        if any(map(filled, cells[self._width :])):
-                            raise FeynkacError(
-                                f"{self.label}, row {number}: it has {len(cells)} cells under {self._width} "
-                                "column names; quote any cell that holds the separator"
-                            )
-                        cells[:] = (cells + [""] * self._width)[: self._width]
+                        cells[:] = self._fitted(number, cells)
                 yield [number for number, _ in piece], list(zip(*(cells for _, cells in piece), strict=True))
-        except csv.Error as error:
-            raise FeynkacError(f"{self.label}, {error}") from error
+
+    def _fitted(self, number: int, cells: list[Any]) -> list[Any]:
+        """A row as wide as the header."""
+        if self._found.is_repeated_by(cells):
+            return self._found.cells
+        if any(map(filled, cells[self._width :])):
+            omissions.check_not_a_header(self._found, number, cells)
+            raise FeynkacError(
+                f"row {number}: it has {len(cells)} cells under {self._width} column names; "
+                "quote any cell that holds the separator"
+            )
+        return (cells + [""] * self._width)[: self._width]
 
     def _read(self, name: str, rows: list[int], cells: tuple[Any, ...]) -> np.ndarray:
-        numbers = self._reader.read_all(cells)
+        numbers = self._reader.read_all(name, cells)
         if numbers is None:
             numbers = np.empty(len(cells))
             for i, cell in enumerate(cells):
@@ -95,17 +142,25 @@ class Table:
         return numbers
 
 
-def label_of(source: str) -> str:
-    return "standard input" if source == "-" else source
+def report_sheets(label: str, grids: list[Grid], header: Header) -> None:
+    """Account for the rows of the visible sheets that are not read."""
+    chosen = header.grid.source
+    if not isinstance(chosen, Sheet):
+        return
+    for grid in grids:
+        if isinstance(grid.source, Sheet) and grid.source is not chosen and (count := sum(1 for _ in grid.rows())):
+            log.warning(
+                "%s: the %d rows of sheet %s are left out, as only sheet %s is read; choose another with --sheet.",
+                *(label, count, grid.source.name, chosen.name),
+            )
 
 
-@contextmanager
-def open_table(source: str, names: Collection[str]) -> Iterator[Table]:
+def read_table(source: str, names: Collection[str], dialect: Dialect) -> Table:
     """The table in a file, or in standard input for "-". Columns with these names hold numbers."""
-    label = label_of(source)
-    with open_grids(source, label) as grids:
-        with located(label):
-            header = find_header(grids, set(names))
-        if len(grids) > 1 and not isinstance(header.grid.source, Path):
-            log.info("Reading the sheet %s.", header.grid.source.name)
-        yield Table(label, header)
+    label, grids = label_of(source), read_grids(source, dialect.sheet)
+    with located(label):
+        header = find_header(grids, set(names))
+    report_sheets(label, grids, header)
+    table = Table(label, header, dialect)
+    table.report_omissions()
+    return table

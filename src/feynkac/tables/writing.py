@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import io
 import json
 import math
 import shutil
@@ -10,16 +11,18 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from feynkac.errors import FeynkacError
-from feynkac.files import replacing
+from feynkac.files import replacing, writing
 
 Columns = Sequence[Sequence[Any] | np.ndarray]
 
+_BYTES_IN_MEMORY = 2**24
 _TIME_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
     datetime.date: "yyyy-mm-dd",
@@ -29,18 +32,20 @@ _TIME_FORMATS = {
 
 
 @contextmanager
-def destination(output: Path | None) -> Iterator[Path]:
+def destination(output: Path | None) -> Iterator[IO[bytes]]:
     """A file to write, which then becomes `output` or goes to standard output."""
     if output is not None:
-        with replacing(output) as scratch:
-            yield scratch
+        with replacing(output) as scratch, scratch.open("wb") as target:
+            yield target
         return
-    with tempfile.TemporaryDirectory() as folder:
-        yield (scratch := Path(folder) / "output")
-        sys.stdout.flush()
-        with scratch.open("rb") as file:
+    with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as file:
+        with writing("a temporary file for the output"):
+            yield file
+            file.seek(0)
+        with writing("standard output"):
+            sys.stdout.flush()
             shutil.copyfileobj(file, sys.stdout.buffer)
-        sys.stdout.flush()
+            sys.stdout.flush()
 
 
 def to_json(value: Any) -> str:
@@ -63,17 +68,23 @@ def write_table(output: Path | None, header: list[Any], pieces: Iterable[Columns
     suffix = output.suffix.lower() if output else ""
     if suffix in (".xls", ".xlsm", ".xlsb", ".ods", ".parquet"):
         raise FeynkacError(f"cannot write {output}: tables are written as .csv, .tsv, .xlsx or .json")
-    with destination(output) as path:
+    with destination(output) as file:
         if as_json or suffix == ".json":
-            _write_json(path, header, pieces)
+            _write_json(file, header, pieces)
         elif suffix == ".xlsx":
-            _write_workbook(path, header, pieces)
+            _write_workbook(file, header, pieces)
         else:
-            with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
-                writer.writerow(map(as_text, header))
-                for columns in pieces:
-                    writer.writerows(zip(*(map(as_text, _listed(column)) for column in columns), strict=True))
+            _write_text(file, header, pieces, "\t" if suffix == ".tsv" else ",")
+
+
+def _write_text(file: IO[bytes], header: list[Any], pieces: Iterable[Columns], delimiter: str) -> None:
+    def write(rows: Iterable[Iterable[Any]]) -> None:
+        csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(rows)
+        file.write(text.getvalue().encode())
+
+    write([map(as_text, header)])
+    for columns in pieces:
+        write(zip(*(map(as_text, _listed(column)) for column in columns), strict=True))
 
 
 def _listed(column: Sequence[Any] | np.ndarray) -> Sequence[Any]:
@@ -84,39 +95,50 @@ def as_text(cell: Any) -> Any:
     return repr(cell).removesuffix(".0") if type(cell) is float else cell
 
 
-def _write_json(path: Path, header: list[Any], pieces: Iterable[Columns]) -> None:
+def _write_json(file: IO[bytes], header: list[Any], pieces: Iterable[Columns]) -> None:
     whole: dict[str, list[Any]] = {str(name): [] for name in header}
     if len(whole) < len(header):
         raise FeynkacError("two columns have the same name, which JSON cannot hold")
     for columns in pieces:
         for cells, column in zip(whole.values(), columns, strict=True):
             cells.extend(_listed(column))
-    path.write_text(to_json(whole) + "\n")
+    file.write(f"{to_json(whole)}\n".encode())
 
 
-def _write_workbook(path: Path, header: list[Any], pieces: Iterable[Columns]) -> None:
-    with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
+def _write_workbook(file: IO[bytes], header: list[Any], pieces: Iterable[Columns]) -> None:
+    # xlsxwriter keeps rows in temporary files, which it leaves behind when one cannot be written.
+    with tempfile.TemporaryDirectory() as folder:
+        book = xlsxwriter.Workbook(archive := io.BytesIO(), {"constant_memory": True, "tmpdir": folder})
+        _fill_workbook(book, header, pieces)
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from error
+    file.write(archive.getbuffer())
 
-        def write(row: int, cells: Sequence[Any]) -> None:
-            for column, cell in enumerate(cells):
-                if cell == "" or cell != cell:
-                    continue
-                if isinstance(cell, str):
-                    if any("\ud800" <= character <= "\udfff" for character in cell):
-                        raise FeynkacError(f"the cell {cell!r} is not UTF-8 text; save the table as UTF-8")
-                    # Never `write`, which would make a formula of text that starts with =.
-                    failed = sheet.write_string(row, column, cell)
-                else:
-                    failed = sheet.write(row, column, cell, formats.get(type(cell)))
-                if failed:
-                    raise FeynkacError(
-                        f"row {row + 1} does not fit in a workbook, which holds 1,048,576 rows, 16,384 columns "
-                        "and 32,767 characters in a cell; write CSV"
-                    )
 
-        write(0, header)
-        rows = (cells for columns in pieces for cells in zip(*map(_listed, columns), strict=True))
-        for row, cells in enumerate(rows, 1):
-            write(row, cells)
+def _fill_workbook(book: xlsxwriter.Workbook, header: list[Any], pieces: Iterable[Columns]) -> None:
+    sheet = book.add_worksheet()
+    formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
+
+    def write(row: int, cells: Sequence[Any]) -> None:
+        for column, cell in enumerate(cells):
+            if cell == "" or cell != cell:
+                continue
+            if isinstance(cell, float) and math.isinf(cell):
+                cell = str(cell)  # A workbook has no number for it.
+            if isinstance(cell, str):
+                # Never `write`, which would make a formula of text that starts with =.
+                failed = sheet.write_string(row, column, cell)
+            else:
+                failed = sheet.write(row, column, cell, formats.get(type(cell)))
+            if failed:
+                raise FeynkacError(
+                    f"row {row + 1} does not fit in a workbook, which holds 1,048,576 rows, 16,384 columns "
+                    "and 32,767 characters in a cell; write CSV"
+                )
+
+    write(0, header)
+    rows = (cells for columns in pieces for cells in zip(*map(_listed, columns), strict=True))
+    for row, cells in enumerate(rows, 1):
+        write(row, cells)

@@ -11,9 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
 from feynkac.model import storage
+from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
 from feynkac.training.descent import State
-from feynkac.training.plan import Plan
+from feynkac.training.plan import Plan, make_plan
 from feynkac.training.settings import Settings
 
 
@@ -28,6 +29,18 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     curve: list[tuple[float, int, float]] = field(default_factory=list)
+    full_steps: float = 0.0
+    """The steps so far, each counted by its share of the largest learning rate."""
+    fingerprints: Fingerprints = field(default_factory=dict)
+
+    @classmethod
+    def at_start(cls, problem: Problem, settings: Settings) -> "Position":
+        plan = make_plan(problem, settings)
+        return cls(problem.to_dict(), problem.functions, settings, plan, fingerprints=problem.fingerprints)
+
+    def check_problem(self, problem: Problem, whose: str, remedy: str) -> None:
+        if difference := problem.difference_from(self.problem, self.functions, self.fingerprints):
+            raise FeynkacError(f"{whose} {difference}; {remedy}")
 
 
 def checkpoint_path(output: PathLike) -> Path:
@@ -46,8 +59,7 @@ def read_checkpoint(path: Path, problem: Problem, given: dict[str, Any]) -> tupl
         position = TypeAdapter(Position).validate_python(found)
     except ValidationError as error:
         raise FeynkacError(f"{path}: another release of feynkac wrote this checkpoint") from error
-    if not problem.solves_as(position.problem, position.functions):
-        raise FeynkacError(f"{path} belongs to another problem or other constants; train without resuming")
+    position.check_problem(problem, f"{path} belongs to", "train without resuming")
     for name, value in given.items():
         before = getattr(position.settings, name)
         if name not in ("time", "steps", "target") and value != before:

@@ -19,7 +19,7 @@ from feynkac.training.plan import Plan
 from feynkac.training.settings import Settings
 from feynkac.training.team import Team
 
-_WARM_UP_STEPS = 50
+WARM_UP_STEPS = 50
 _DECAYING_SHARE = 0.9
 # Covariances change slowly, and updating them costs half as much as a gradient.
 _OBSERVE_EVERY = 4
@@ -38,11 +38,11 @@ class State(NamedTuple):
 
 
 class Descent:
-    def __init__(self, problem: Problem, plan: Plan, settings: Settings):
+    def __init__(self, problem: Problem, plan: Plan, settings: Settings, team: Team):
         self.problem, self.plan, self.settings = problem, plan, settings
         self.paper = plan.form.kind == "paper"
         self._adamw = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(_PAPER_WEIGHT_DECAY))
-        self._gradients = Team().averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
+        self._gradients = team.averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
         self._advance = jax.jit(self._chunk)
         self._predict = jax.jit(lambda weights, points: self._values(weights, points, training=False)[0])
 
@@ -64,7 +64,7 @@ class Descent:
         power = np.clip(self.settings.seconds / 30, 1, 2)
         return (
             self.plan.rate
-            * np.minimum((steps + 1) / _WARM_UP_STEPS, 1)
+            * np.minimum((steps + 1) / WARM_UP_STEPS, 1)
             * np.clip((1 - progress) / _DECAYING_SHARE, 0, 1) ** power
         )
 

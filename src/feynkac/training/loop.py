@@ -2,11 +2,9 @@
 
 import logging
 import math
-import signal
-import threading
 import time as clock
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +14,7 @@ import numpy as np
 
 from feynkac.errors import NumericalError, located
 from feynkac.files import PathLike
+from feynkac.interrupts import Interruption
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model
 from feynkac.model.record import TrainingRecord
@@ -24,11 +23,12 @@ from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import mixed_points
 from feynkac.training.checkpoint import Position, checkpoint_path, write_checkpoint
-from feynkac.training.descent import Descent
+from feynkac.training.descent import WARM_UP_STEPS, Descent
+from feynkac.training.endings import Interrupted, OutOfTime, unfinished_path
 from feynkac.training.labels import Chunk, LabelSource
 from feynkac.training.monitor import Monitor
 from feynkac.training.team import Team
-from feynkac.validation.validate import validate
+from feynkac.validation.validate import measure
 
 log = logging.getLogger("feynkac")
 
@@ -47,14 +47,6 @@ class Progress:
     """A running estimate of the scaled error. It may overstate a small one, and does not see time-step bias."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped the training. `model` is what it had reached, saved if there was an output path."""
-
-    def __init__(self, model: Model):
-        super().__init__()
-        self.model = model
-
-
 class Loop:
     def __init__(
         self,
@@ -65,17 +57,18 @@ class Loop:
         started: float,
         output: PathLike | None,
         progress: Callable[[Progress], None] | None,
+        interruption: Interruption,
     ):
         self.problem, self.team, self.position, self.output, self.progress = problem, team, position, output, progress
         self.settings, self.plan = position.settings, position.plan
         self.origin = started - position.seconds
         self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
         self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size, len(team.devices))
-        self.descent = Descent(problem, self.plan, self.settings)
+        self.descent = Descent(problem, self.plan, self.settings, team)
         self.monitor = Monitor(self.source, self.descent, self.settings.seed)
         state = self.descent.initial_state()
         self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
-        self.stop, self.stopped = threading.Event(), False
+        self.interruption, self.stopped, self.full_steps = interruption, False, position.full_steps
 
     @property
     def share(self) -> float:
@@ -85,32 +78,55 @@ class Loop:
     def weights(self) -> Weights:
         return self.team.local(self.state.average | self.state.statistics)
 
+    @property
+    def starved(self) -> bool:
+        """Whether a budget of time was spent before the steps added up to a warm-up."""
+        return not self.settings.steps and self.full_steps < WARM_UP_STEPS / 2
+
     def finish(self) -> Model:
-        with _deferred_interrupt(self.stop):
-            model = self._descend()
-            if model is None:
-                self.team.together(self._checkpoint)
-                model = self._model()
-                # Should the reference fail, an unmeasured model is better than none, but not than an older one.
-                self._save(model, self.output is not None and not Path(self.output).exists())
-                # With a margin, since a reference is simulated in whole batches.
-                allowed = _HURRIED_VALIDATION_SECONDS if self.stopped else 0.75 * max(15.0, self.seconds / 4)
-                with located("the model is trained, but its error could not be measured"):
-                    self._validate(model, allowed, self.settings.seed)
-            self._save(model)
-        if model.training.interrupted:
-            raise Interrupted(model)
+        self.interruption.check()
+        self.interruption.deferred = True
+        model = self._descend()
+        finished = model is not None or not self.starved
+        # An unfinished model takes the output's name only if no file has it.
+        vacant = self.output is not None and not Path(self.output).exists()
+        self.team.together(self._checkpoint)
+        if model is None:
+            model = self._model()
+            # Should the reference fail, an unmeasured model is better than none.
+            self._save(model, self.output if vacant else None)
+            # With a margin, since a reference is simulated in whole batches.
+            allowed = 0.75 * max(15.0, self.seconds / 4)
+            if self.stopped or not finished:
+                allowed = _HURRIED_VALIDATION_SECONDS
+            with located("the model is trained, but its error could not be measured"):
+                self._validate(model, allowed, self.settings.seed)
+        self.stopped = bool(self.team.largest(self.interruption.requested)[0])
+        if self.stopped or not finished:
+            return self._end_unfinished(model, vacant)
+        self._save(model, self.output)
         # After a missed target, the run can be resumed with a larger budget.
         if self.output is not None and model.measured().scaled_error < (self.settings.target or math.inf):
             checkpoint_path(self.output).unlink(missing_ok=True)
         return model
 
-    def _save(self, model: Model, wanted: bool = True) -> None:
-        self.team.together(lambda: model.save(self.output) if wanted and self.output is not None else None)
+    def _end_unfinished(self, model: Model, vacant: bool) -> Model:
+        path = None if self.output is None else Path(self.output) if vacant else unfinished_path(self.output)
+        model.training = replace(model.training, interrupted=self.stopped)
+        self._save(model, path)
+        if self.stopped:
+            raise Interrupted(model, path)
+        if self.team.largest(path is not None)[0]:
+            raise OutOfTime(model, path)
+        log.warning("%s Allow more time.", OutOfTime(model, path))
+        return model
+
+    def _save(self, model: Model, path: PathLike | None) -> None:
+        self.team.together(lambda: None if path is None else model.save(path))
 
     def _tick(self) -> bool:
         """Read the clock and Ctrl-C, on which all processes must agree, and say whether training goes on."""
-        self.seconds, stopped = self.team.largest(clock.perf_counter() - self.origin, self.stop.is_set())
+        self.seconds, stopped = self.team.largest(clock.perf_counter() - self.origin, self.interruption.requested)
         self.stopped = bool(stopped)
         return not self.step or not (self.share >= 1 or self.stopped)
 
@@ -121,8 +137,6 @@ class Loop:
         with closing(stream):
             while self._tick():
                 before = self.seconds
-                if not self.step and self.share >= 1:
-                    log.warning("Preparing took %.0f s, which leaves no time to train; allow more.", before)
                 self._advance(self.team.together(lambda: next(stream)), pace)
                 self._tick()
                 pace = min(self.seconds - before, 2 * pace + 0.01) / self.source.steps
@@ -136,8 +150,7 @@ class Loop:
                 self.curve.append((self.seconds, self.step, error))
                 if target and error < target and self.seconds > next_trial and self.share < 1:
                     model = self._model()
-                    self._validate(model, max(5.0, self.seconds / 4), self.settings.seed + self.step)
-                    if model.measured().scaled_error < target:
+                    if self._meets(model, target):
                         return model
                     self._tick()
                     next_trial = 1.5 * self.seconds
@@ -150,7 +163,8 @@ class Loop:
         rates = self.descent.rates(self.step + ahead, shares)
         count = min(len(points), (self.settings.steps or 2**62) - self.step)
         with precision(self.plan.labels.double):
-            state, finite = self.descent.advance(self.state, self.team.spread(chunks), rates, self.step, count)
+            batches = self.team.spread(chunks)
+        state, finite = self.descent.advance(self.state, batches, rates, self.step, count)
         if not finite:
             flat = points.reshape(-1, points.shape[-1])
             bad = ~np.isfinite(self.descent.predict(self.team.local(self.state.weights | self.state.statistics), flat))
@@ -163,6 +177,7 @@ class Loop:
                 cause += ", and keep training.weight finite and 0 or more" * ("weight" in self.problem.terms)
             raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
         self.state, self.step = state, self.step + count
+        self.full_steps += float(rates[:count].sum()) / self.plan.rate
 
     def _read(self) -> float:
         error = self.monitor.read(self.weights)
@@ -170,12 +185,24 @@ class Loop:
             self.progress(Progress(min(self.share, 1.0), self.seconds, self.step, error))
         return error
 
-    def _validate(self, model: Model, seconds: float, seed: int) -> None:
-        model.accuracy = self.team.led(lambda: validate(model, min(seconds, self.team.longest_wait), seed), Accuracy)
+    def _meets(self, model: Model, target: float) -> bool:
+        """By simulation, so that a known solution has no say in when training ends. It serves the record afterwards."""
+        seconds, seed = max(5.0, self.seconds / 4), self.settings.seed + self.step
+        self._validate(model, seconds, seed, use_exact=False)
+        met = model.measured().scaled_error < target
+        if met and self.problem.has_exact:
+            self._validate(model, seconds, seed)
+        return met
+
+    def _validate(self, model: Model, seconds: float, seed: int, use_exact: bool = True) -> None:
+        seconds = min(seconds, self.team.longest_wait)
+        model.accuracy = self.team.led(lambda: measure(model, seconds, seed, use_exact)[0], Accuracy)
 
     def _checkpoint(self) -> None:
         if self.output is not None:
-            position = replace(self.position, step=self.step, seconds=self.seconds, curve=self.curve)
+            position = replace(
+                self.position, step=self.step, seconds=self.seconds, curve=self.curve, full_steps=self.full_steps
+            )
             write_checkpoint(checkpoint_path(self.output), position, self.team.local(self.state))
 
     def _model(self) -> Model:
@@ -199,22 +226,3 @@ class Loop:
                 f"the model is not finite at {self.problem.box.describe(points[row])}, so it was not saved"
             )
         return model
-
-
-@contextmanager
-def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
-    """Let Ctrl-C set `stop`, so that the run ends between two chunks. A second one interrupts at once."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def on_interrupt(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    previous = signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -3,6 +3,7 @@
 import logging
 import time as clock
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,20 @@ import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's QR, so that its t
 from threadpoolctl import threadpool_limits
 
 from feynkac.errors import FeynkacError, suggest
-from feynkac.files import PathLike, check_writable
+from feynkac.files import PathLike, check_writable, reserved, writing
+from feynkac.forks import check_not_forked
+from feynkac.interrupts import Interruption, watching_interrupts
 from feynkac.model.model import Model, load_model
 from feynkac.problem.problem import Problem
 from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint
 from feynkac.training.loop import Loop, Progress
-from feynkac.training.plan import make_plan
 from feynkac.training.settings import Settings
 from feynkac.training.team import Team
 
 log = logging.getLogger("feynkac")
+
+# About what a model and two checkpoints take, the second while it replaces the first.
+_BYTES_A_WEIGHT = 64
 
 
 def train(
@@ -35,7 +40,8 @@ def train(
     """Train one network for the whole family, and measure its error.
 
     `settings` are the fields of `Settings`, such as `time`, `steps`, `target` and `seed`. With `output`, the
-    model is saved there, and a checkpoint beside it lets `resume` continue a run that was stopped.
+    model is saved there, and a checkpoint beside it lets `resume` continue a run that was stopped. A run that
+    does not finish raises `Interrupted` or `OutOfTime`, and never replaces an existing file.
 
     All devices that JAX sees share the work. After `jax.distributed.initialize`, every process makes this same
     call and gets the model, and process 0 alone writes files and reports progress.
@@ -50,51 +56,68 @@ def train(
     chosen = Settings(**given)
     if output is None and resume:
         raise FeynkacError("resume needs the output path of the run to continue")
+    problem.check_unchanged()
+    check_not_forked()
     team = Team()
     arrays: list[np.ndarray] = []
-
-    def begin() -> Position | None:
-        """None if there is nothing left to do."""
-        if output is None:
-            return Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
-        check_writable(output)
-        check_writable(checkpoint := checkpoint_path(output))
-        if resume and checkpoint.exists():
-            position, arrays[:] = read_checkpoint(checkpoint, problem, given)
-            log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
-            return position
-        if resume and _finished(output, problem, chosen):
-            log.info("%s has already had this much training.", output)
-            return None
-        if resume:
-            log.info("There is no checkpoint, so training starts from the beginning.")
-        position = Position(problem.to_dict(), problem.functions, chosen, make_plan(problem, chosen))
-        if checkpoint.exists():
-            log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(f"{checkpoint}.old"))
-        return position
-
     # BLAS threads that wait by spinning would take a core from the simulation.
-    with threadpool_limits(1), team.watching():
+    with watching_interrupts() as interruption, threadpool_limits(1), team.watching(), ExitStack() as locks:
+
+        def begin() -> Position | None:
+            if output is None:
+                return Position.at_start(problem, chosen)
+            locks.enter_context(reserved(output))
+            position, arrays[:] = _begin(problem, chosen, given, output, resume, interruption)
+            return position
+
         team.meet()
         position = team.led(begin, Position | None)
         if position is None:
             with team.leaders_file(Path(output or "")) as path:
                 return team.together(lambda: load_model(path, problem))
-        team.together(lambda: _check_same(problem, position))
-        return Loop(problem, team, position, arrays, started, output if team.leads else None, progress).finish()
+        team.together(lambda: position.check_problem(problem, "process 0 has", "give all processes the same"))
+        own_output = output if team.leads else None
+        return Loop(problem, team, position, arrays, started, own_output, progress, interruption).finish()
 
 
-def _check_same(problem: Problem, position: Position) -> None:
-    if not problem.solves_as(position.problem, position.functions):
-        raise FeynkacError("this process has another problem or other constants than process 0")
+def _begin(
+    problem: Problem,
+    settings: Settings,
+    given: dict[str, Any],
+    output: PathLike,
+    resume: bool,
+    interruption: Interruption,
+) -> tuple[Position | None, list[np.ndarray]]:
+    """Where the run starts, with its state's arrays if it resumes. None if there is nothing left to do."""
+    check_writable(checkpoint := checkpoint_path(output))
+    if resume and checkpoint.exists():
+        position, arrays = read_checkpoint(checkpoint, problem, given)
+        log.info("Resuming at step %d, after %.0f s.", position.step, position.seconds)
+        return position, arrays
+    if resume and _finished(output, problem, settings):
+        log.info("%s has already had this much training.", output)
+        return None, []
+    if resume:
+        log.info("There is no checkpoint, so training starts from the beginning.")
+    position = Position.at_start(problem, settings)
+    check_writable(output, _BYTES_A_WEIGHT * position.plan.network.size)
+    interruption.check()
+    if checkpoint.exists():
+        with writing(old := f"{checkpoint}.old"):
+            log.warning("An unfinished run's checkpoint is kept as %s.", checkpoint.replace(old))
+    return position, []
 
 
 def _finished(output: PathLike, problem: Problem, settings: Settings) -> bool:
     """Whether resuming would only do the work of the model at `output` again."""
     try:
-        model = load_model(Path(output), problem)
+        model = load_model(Path(output))
     except FeynkacError:
         return False
+    if problem.difference_from(model.problem.to_dict(), model.problem.functions, {}):
+        return False
+    if difference := problem.difference_from(problem.to_dict(), problem.functions, model.fingerprints):
+        raise FeynkacError(f"{output} was trained on {difference}; train without resuming")
     done = model.training
     reached = model.accuracy and model.accuracy.scaled_error < (settings.target or 0)
     spent = model.accuracy and settings.progress(done.steps, done.seconds) >= 1

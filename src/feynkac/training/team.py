@@ -1,11 +1,8 @@
 """The devices and processes that train one model. Each holds all weights, and a share of every batch."""
 
-import atexit
 import json
 import math
-import os
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,46 +17,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import TypeAdapter
 
 from feynkac.errors import FeynkacError
-from feynkac.options import check_whole
+from feynkac.training.cluster import exit_abruptly_at_the_end
 
 Result = TypeVar("Result")
 
-# How long the others wait for a process that has died without a word.
-_PATIENCE_SECONDS = 30
 # An exchange between CPUs gives up after half an hour.
 _LONGEST_WAIT_SECONDS = 900
 _LOST = re.compile("gloo|nccl|coordination|connection|unavailable", re.IGNORECASE)
-
-
-def join(coordinator: str, processes: int, process: int) -> None:
-    """Become one of several processes. This must come before JAX computes anything."""
-    check_whole("process", process, 0, check_whole("processes", processes, 1, 2**16) - 1)
-    host, _, port = coordinator.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise FeynkacError(f"the coordinator is HOST:PORT, the address of process 0, not {coordinator!r}")
-    # Gloo greets on the standard output, which is for results.
-    sys.stdout.flush()
-    sys.stdout = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    # That service would swallow SIGTERM, with which a scheduler ends a job.
-    jax.config.update("jax_enable_preemption_service", False)
-    # Left to itself, JAX would listen on every interface, and ask cloud services where it runs.
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
-        heartbeat_timeout_seconds=_PATIENCE_SECONDS,
-        shutdown_timeout_seconds=_PATIENCE_SECONDS,
-    )
-
-
-def _leave() -> None:
-    """Exit before JAX's own handler, which would wait for the lost process and then abort."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(2)
 
 
 class Team:
@@ -161,6 +125,6 @@ class Team:
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if self._alone or isinstance(error, FeynkacError) or not _LOST.search(str(error)):
                 raise
-            atexit.register(_leave)
+            exit_abruptly_at_the_end()
             cause = str(error).partition("\n")[0]
             raise FeynkacError(f"the processes lost contact ({cause}); start them all again, and resume") from error

@@ -1,1 +1,1 @@
-"""A model against an independent reference → an accuracy record."""
+"""A model against a reference → an accuracy record."""

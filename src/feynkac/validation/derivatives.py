@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.model.accuracy import DerivativeErrors
+from feynkac.model.accuracy import EARLY_SHARE, DerivativeErrors
 from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.box import Box
@@ -17,8 +17,6 @@ from feynkac.problem.region import draw_inside
 from feynkac.simulation.steps import SHARING
 from feynkac.validation.reference import SimulatedReference, hidden, mean_and_variance, rms
 
-# Derivatives of a kink grow without bound as t falls, so this first share of its range is left out.
-_EARLY = 0.05
 # Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
 _BUMP = 0.03
 _TRIPLES = SHARING // 3
@@ -61,7 +59,7 @@ def derivative_errors(
 
 def _away_from_faces(box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
     unit = rng.uniform(_BUMP, 1 - _BUMP, (count, len(box.columns)))
-    unit[:, 0] = rng.uniform(_EARLY + _BUMP, 1 - _BUMP, count)
+    unit[:, 0] = rng.uniform(EARLY_SHARE, 1 - _BUMP, count)
     return box.from_unit(unit)
 
 

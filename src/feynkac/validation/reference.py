@@ -1,4 +1,7 @@
-"""Values to check a model against: the exact solution, or a simulation that shares nothing with training."""
+"""Values to check a model against: the exact solution, or a simulation with noise and steps of its own.
+
+That simulation runs the code that makes the labels, so it cannot see a fault there. The tests' grid solvers can.
+"""
 
 import math
 import time

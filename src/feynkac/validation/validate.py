@@ -56,12 +56,13 @@ def validate(model: Model, time: float = 15, seed: int | None = None) -> Accurac
     return measure(model, time, seed)[0]
 
 
-def measure(model: Model, seconds: float, seed: int | None) -> tuple[Accuracy, Comparison]:
+def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = True) -> tuple[Accuracy, Comparison]:
+    model.problem.check_unchanged()
     deadline = clock.perf_counter() + check_positive("time", seconds)
     seed = secrets.randbits(32) if seed is None else check_whole("seed", seed, 0)
     # Training draws from the streams 0 to 3 of its seed.
     rng, problem = np.random.default_rng([seed, 4]), model.problem
-    reference = None if problem.has_exact else SimulatedReference(model, seconds, rng)
+    reference = None if problem.has_exact and use_exact else SimulatedReference(model, seconds, rng)
     if reference is None:
         whole = _against_exact(model, rng)
     else:

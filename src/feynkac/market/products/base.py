@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from feynkac.market.conditions import EUROPEAN, NO_AVERAGE, NO_BARRIER, Conditions
+from feynkac.market.features import NOT_VANILLA, Feature
 from feynkac.market.terms import Term, Terms
 from feynkac.problem.box import Box
 from feynkac.problem.problem import Problem
@@ -34,7 +35,8 @@ class Product(ABC):
     """Whether there is a second leg, on black-scholes."""
     strike_input: ClassVar[str] = "strike"
     """The one input that the strike moves."""
-    conditions: ClassVar[Conditions] = {**EUROPEAN, **NO_BARRIER, **NO_AVERAGE}
+    features: ClassVar[tuple[Feature, ...]] = NOT_VANILLA
+    """What would make a trade another product."""
 
     def __init__(self, problem: Problem):
         self.problem, self.terms = problem, Terms(self.list_terms(problem.dimension))
@@ -57,6 +59,17 @@ class Product(ABC):
     def forward(self, trade: Values) -> Array | None:
         """The mean of what the payoff reads, if implied vols are quoted on it."""
         return None
+
+    def lacks_noise(self, terms: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Which of many trades have no volatility. Each term is `[trades, its columns]`."""
+        return (terms["vol"] == 0).all(axis=1)
+
+    def certain_gain(self, trade: Values) -> Array:
+        """What exercise would pay, even if less than 0, when no time or no volatility is left."""
+        return trade["right"] * (self.forward(trade) - trade["strike"])
+
+    def certain_price(self, trade: Values) -> Array:
+        return discount(trade) * jnp.maximum(self.certain_gain(trade), 0)
 
     def bumped(self, trade: Values, vol: Array) -> Values:
         """The trade with its volatility raised by this much."""

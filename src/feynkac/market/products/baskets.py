@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from feynkac.market.features import AVERAGE, BARRIER, NOT_EUROPEAN, WORST_OF
 from feynkac.market.products.base import Product, Settlement, Values, by_parity, discount, forwards
 from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Term, dividend
 
@@ -20,7 +21,7 @@ _MEANINGS = {
 
 class _Several(Product):
     def list_terms(self, states: int) -> list[Term]:
-        assets = [Term("spot", assets=states), Term("vol", high=10, assets=states), dividend(states)]
+        assets = [Term("spot", assets=states), Term("vol", 0, 10, assets=states), dividend(states)]
         return [*assets, STRIKE, MATURITY, RATE, Term("correlation", -1, 1)]
 
     def _unit(self, levels: Array, strike: Array) -> Array:
@@ -37,6 +38,7 @@ class Basket(_Several):
 
     name = "basket"
     meanings: ClassVar = _MEANINGS | {"weight": "weight × forward, over the largest"}
+    features = (*NOT_EUROPEAN, BARRIER, AVERAGE, WORST_OF)
 
     def list_terms(self, states: int) -> list[Term]:
         weight = Term("weight", assets=states, default=1 / states, misnomer=r"weigh|^(w|qty) ?\d|quantit|units")
@@ -63,6 +65,7 @@ class Basket(_Several):
 class WorstOf(_Several):
     name = "worst-of"
     meanings: ClassVar = _MEANINGS
+    features = (*NOT_EUROPEAN, BARRIER, AVERAGE)
 
     def list_terms(self, states: int) -> list[Term]:
         right = Term("right", -1, -1, words={"put": -1, "p": -1})
@@ -74,5 +77,8 @@ class WorstOf(_Several):
 
     def settle(self, trade: Values, values: Array) -> Settlement:
         value, strike = self._unit(forwards(trade), trade["strike"]) * values[0], trade["strike"]
-        least = jnp.maximum(strike - forwards(trade).min(), 0)
+        least = jnp.maximum(self.certain_gain(trade), 0)
         return Settlement(*(discount(trade) * part for part in (value, least, strike)))
+
+    def certain_gain(self, trade: Values) -> Array:
+        return trade["strike"] - forwards(trade).min()

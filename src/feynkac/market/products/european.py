@@ -1,16 +1,18 @@
 """Calls and puts on one asset at expiry."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from feynkac.market.products.base import Product, Settlement, Values, by_parity, forwards
 from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Term, dividend
 
 VANILLA = [RIGHT, Term("spot"), STRIKE, MATURITY, RATE, dividend()]
-VOL = Term("vol", high=10)
+VOL = Term("vol", 0, 10)
 _NO_CARRY = {"rate": 0.0, "dividend": 0.0}
 
 
@@ -66,7 +68,7 @@ class Heston(European):
     strike_input = "z"
 
     def list_terms(self, states: int) -> list[Term]:
-        own = [Term("v0", high=100), Term("kappa", 0), Term("theta", 0, 100), Term("xi", 0), Term("rho", -1, 1)]
+        own = [Term("v0", 0, 100), Term("kappa", 0), Term("theta", 0, 100), Term("xi", 0), Term("rho", -1, 1)]
         return [*VANILLA, *own]
 
     def _spread(self, inputs: Values) -> Array:
@@ -86,6 +88,9 @@ class Heston(European):
 
     def time_value(self, inputs: Values, value: Array) -> tuple[Array, Array]:
         return inputs["z"] * self._spread(inputs), value
+
+    def lacks_noise(self, terms: Mapping[str, np.ndarray]) -> np.ndarray:
+        return ((terms["v0"] == 0) & (terms["kappa"] * terms["theta"] == 0))[:, 0]
 
     def bumped(self, trade: Values, vol: Array) -> Values:
         return {**trade, "v0": trade["v0"] + vol * (2 * jnp.sqrt(trade["v0"]) + vol)}

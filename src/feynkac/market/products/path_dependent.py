@@ -5,8 +5,8 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from feynkac.market.conditions import EUROPEAN, NO_AVERAGE, NO_BARRIER
-from feynkac.market.products.base import Product, Settlement, Values, by_parity, discount
+from feynkac.market import features as kinds
+from feynkac.market.products.base import Product, Settlement, Values, by_parity, discount, forwards
 from feynkac.market.products.european import VANILLA, VOL, settle_vanilla, vanilla_leg
 from feynkac.market.terms import Term
 
@@ -17,13 +17,11 @@ _BARRIER_TYPE = Term("barrier_type", -2, 2, words={"down_out": 1, "down_in": 2, 
 class Asian(Product):
     name = "asian"
     meanings: ClassVar = {"t": "maturity", "strike": "strike / spot", "vol": "vol", "carry": "rate - dividend"}
-    conditions: ClassVar = {
-        **EUROPEAN,
-        **NO_BARRIER,
-        r"^averag(e|ing)( ?type)?$": ("arithmetic",),
-        r"fixings": ("continuous",),
-        r"first fixing|^averag(e|ing) (so far|start|to date)|(running|accrued|past) average": (),
-    }
+    features = (
+        *kinds.NOT_EUROPEAN,
+        *kinds.NOT_ONE_ASSET,
+        *(kinds.BARRIER, kinds.VANILLA, kinds.OTHER_AVERAGE, kinds.BEGUN_AVERAGE, kinds.DISCRETE_FIXINGS),
+    )
 
     def list_terms(self, states: int) -> list[Term]:
         return [*VANILLA, VOL]
@@ -43,9 +41,13 @@ class Asian(Product):
     def trade_at(self, inputs: Values) -> Values:
         return {**inputs, "spot": 1.0, "maturity": inputs["t"], "rate": inputs["carry"], "dividend": 0.0}
 
+    def certain_gain(self, trade: Values) -> Array:
+        level = jnp.where(trade["maturity"] == 0, trade["spot"], self.forward(trade))
+        return trade["right"] * (level - trade["strike"])
+
     def aged(self, trade: Values, time: Array) -> tuple[Values, Array]:
         # The average has begun: what is left is a smaller, fresh option on the rest of it.
-        left = 1 - time / trade["maturity"]
+        left = 1 - time / jnp.where(trade["maturity"] > 0, trade["maturity"], jnp.inf)
         strike = (trade["strike"] - (1 - left) * trade["spot"]) / left
         return {**trade, "maturity": trade["maturity"] - time, "strike": strike}, left
 
@@ -65,12 +67,12 @@ class Barrier(Product):
         "cash": "-rebate / spot",
     }
     vanilla = True
-    conditions: ClassVar = {
-        **EUROPEAN,
-        **NO_AVERAGE,
-        r"^(barrier )?monitoring$": ("continuous",),
-        r"^(upper|lower|second) barrier$|^barrier ?2$": (),
-    }
+    features = (
+        *kinds.NOT_EUROPEAN,
+        *kinds.NOT_ONE_ASSET,
+        *(kinds.PAST_HIT, kinds.DISCRETE_WATCHING, kinds.OTHER_BARRIER, kinds.REBATE_TIMING),
+        *(kinds.AVERAGE, kinds.VANILLA),
+    )
 
     def list_terms(self, states: int) -> list[Term]:
         return [*VANILLA, VOL, _BARRIER_TYPE, Term("barrier"), Term("rebate", 0, default=0.0, misnomer=r"\breb(?!al)")]
@@ -104,3 +106,16 @@ class Barrier(Product):
         kind = jnp.where(inputs["barrier"] < 1, 1, -1) * (1 + knock_in)
         rebate = jnp.where(knock_in, -inputs["cash"], inputs["rebate"])
         return {**inputs, "spot": 1.0, "maturity": inputs["t"], "barrier_type": kind, "rebate": rebate}
+
+    def certain_gain(self, trade: Values) -> Array:
+        return trade["right"] * (forwards(trade) - trade["strike"])
+
+    def certain_price(self, trade: Values) -> Array:
+        """The spot moves straight to its forward, and meets the barrier on the way or never."""
+        later = _hit({**trade, "spot": forwards(trade)}) & ~_hit(trade)
+        carry = jnp.where(later, trade["rate"] - trade["dividend"], 1.0)
+        time_of_hit = jnp.where(later, jnp.log(trade["barrier"] / trade["spot"]) / carry, 0.0)
+        hit, vanilla = later | _hit(trade), super().certain_price(trade)
+        knock_in = jnp.where(hit, vanilla, trade["rebate"] * discount(trade))
+        knock_out = jnp.where(hit, trade["rebate"] * jnp.exp(-trade["rate"] * time_of_hit), vanilla)
+        return jnp.where(jnp.abs(trade["barrier_type"]) == 2, knock_in, knock_out)

@@ -53,7 +53,7 @@ class Graph:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         # No input of a problem has a dot in its name.
         output = f"{operator}.{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
+        self._nodes.append(helper.make_node(operator, names, [output], name=output, **attributes))
         return output
 
     def view(self, name: str, *shape: int) -> str:
@@ -111,7 +111,7 @@ class Graph:
 
     def finish(self, value: Value, name: str) -> onnx.ModelProto:
         """The model whose one output is this number, without what that does not need."""
-        nodes = [helper.make_node("Identity", [self.view(self.batched(value).name)], [name])]
+        nodes = [helper.make_node("Identity", [self.view(self.batched(value).name)], [name], name="Identity.result")]
         needed = set(nodes[0].input)
         for node in reversed(self._nodes):
             if node.output[0] in needed:

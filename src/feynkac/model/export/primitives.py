@@ -17,7 +17,7 @@ Parameters = Mapping[str, Any]
 
 _OPERATORS = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow")},
-    **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "and", "or", "not")},
+    **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "tanh", "and", "or", "not")},
     "logistic": "Sigmoid",
     "eq": "Equal",
     "lt": "Less",
@@ -90,7 +90,7 @@ def _dot(graph: Graph, parameters: Parameters, left: Value, right: Value) -> Val
 
 RULES: dict[str, Rule] = {
     **{name: partial(_operator, operator) for name, operator in _OPERATORS.items()},
-    **{name: partial(_special, getattr(special, name)) for name in ("erf", "erfc", "sinh", "cosh", "tan")},
+    **{name: partial(_special, getattr(special, name)) for name in ("erf", "erfc", "sinh", "cosh", "cos", "tan")},
     "ne": lambda graph, _, x, y: graph.apply("Not", graph.apply("Equal", x, y)),
     "square": lambda graph, _, x: graph.apply("Mul", x, x),
     "rsqrt": lambda graph, _, x: graph.apply("Reciprocal", graph.apply("Sqrt", x)),

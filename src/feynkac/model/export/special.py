@@ -57,5 +57,12 @@ def sinh(graph: Graph, x: Tensor) -> Tensor:
     return graph.apply("Mul", graph.apply("Tanh", x), cosh(graph, x))
 
 
+def cos(graph: Graph, x: Tensor) -> Tensor:
+    """As sin 2x / (2 sin x), which keeps its relative accuracy near the zeros, where sin(x + π/2) would not."""
+    sine = graph.apply("Sin", x)
+    quotient = graph.apply("Div", graph.apply("Sin", graph.apply("Add", x, x)), graph.apply("Add", sine, sine))
+    return graph.apply("Where", graph.apply("Less", graph.apply("Abs", x), 1e-9), 1, quotient)
+
+
 def tan(graph: Graph, x: Tensor) -> Tensor:
-    return graph.apply("Div", graph.apply("Sin", x), graph.apply("Cos", x))
+    return graph.apply("Div", graph.apply("Sin", x), cos(graph, x))

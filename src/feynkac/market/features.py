@@ -1,0 +1,98 @@
+"""The features that make an option another product, with the words by which tables state them."""
+
+from dataclasses import dataclass
+
+_NEVER = "(?!)"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Something that a model does not price. Patterns are for whole words, as `words_of` spells them."""
+
+    name: str
+    words: str
+    """What names it in a cell."""
+    labels: str = _NEVER
+    """What names a column that states it, unless the column is empty or says no."""
+    allowed: tuple[str, ...] = ()
+    """What such a column may hold all the same."""
+
+
+_OFTEN = r"(semi |bi )?(daily|weekly|monthly|quarterly|annual(ly)?|yearly)|discrete(ly)?"
+_KNOCK = r"knock(ed)? ?(in|out)|(up|down) ?(and )?(in|out)|k[io]|r ?k[io]|[de]k[io]|[ud]a?[io][cp]"
+_WATCHING = r"monitor(ing|ed)?|obs|observ(ations?|ed)|sampling|freq(uency)?|schedule"
+_AVERAGE_OF = r"(averag(e|ing)|avg|asian)"
+_PAST = r"so far|start|begin|from|end|to date|accrued|running|past|reali[sz]ed|current|window|period|dates?|days"
+
+EARLY_EXERCISE = Feature(
+    "early exercise",
+    r"american|amer|bermud(an|a|ian)|early exercise|callable|puttable|cancell?able",
+    r"^(is )?(american|bermud(an|a)|callable)( (style|exercise|flag|option|dates))?$|early ex\w*"
+    r"|exercise (dates|freq(uency)?|schedule|start|from|window|period)|(first|earliest) exercise",
+)
+OTHER_PAYOFF = Feature(
+    "another payoff",
+    r"digital|digi|binary|(cash|asset|all) ?or ?nothing|(one|no|double) ?touch|dnt|look ?back|cliquet|ratchet|chooser"
+    r"|auto ?call\w*|compound|quanto|compo|forward ?start(ing)?|fwd ?start|straddle|strangle|butterfly|condor|collar"
+    r"|(call|put|bull|bear|calendar) ?spread|spread (call|put|option)|risk ?reversal|parisian|(floating|average) strike"
+    r"|accumulator|decumulator|range accrual|snowball|phoenix|tarf|tarn|capped|(power|gap|exchange) (call|put|option)"
+    r"|(var|variance|vol|volatility) ?swap|swaption|best ?of|rainbow|exotic",
+    r"digital|binary|look ?back|cliquet|auto ?call\w*|quanto|^(cash |fixed )?pay ?out( amount)?$|cash (payoff|rebate)"
+    r"|^(cap|floor)( level| strike| price)?$|^(strike|k) ?2$|(second|upper|lower|high|low) strike|strike (date|reset)"
+    r"|strike (upper|lower|high|low)|(forward|fwd) start|floating strike|^coupon",
+)
+FLOATING_STRIKE = Feature("a strike that is not fixed", _NEVER, r"^strike (type|style)$", ("fixed", "absolute"))
+NO_OPTION = Feature("no option", r"^(forward|futures?|swap|bond|cfd|cap|floor|spread|gap|power)$")
+
+BARRIER = Feature("a barrier", rf"barriers?|{_KNOCK}|turbo", rf"barriers?|knock\w*|{_KNOCK}|trigger|touch|^rebate")
+AVERAGE = Feature(
+    "an average",
+    r"asian|averaging|average (rate|price) (call|put|option)|arithmetic|geometric",
+    rf"^(is )?{_AVERAGE_OF}$|averaging|{_AVERAGE_OF} (type|style|method|flag|freq\w*|{_PAST})|(running|accrued) average"
+    r"|fixings|fixing (freq\w*|dates|count|schedule|interval)|(first|n|num|number of) fixing|observations"
+    r"|(observation|obs|sampling) (freq\w*|dates)",
+)
+BASKET = Feature("a basket", r"basket", r"^(is )?basket$")
+WORST_OF = Feature("the worst of several assets", r"worst ?of|wo", r"worst ?of")
+SECOND_ASSET = Feature("a second asset", _NEVER, r"^(spot|underlying|asset) 2$")
+VANILLA = Feature("a vanilla option", r"vanilla")
+
+# What the Asian model lacks.
+OTHER_AVERAGE = Feature(
+    "another average", r"geometric|harmonic", rf"^{_AVERAGE_OF}( ?(type|method|style))?$", ("arithmetic", "continuous")
+)
+BEGUN_AVERAGE = Feature(
+    "an average that does not run from now to expiry",
+    r"seasoned|asian (tail|in|out)",
+    rf"(first|last|past|known) fixings?|({_AVERAGE_OF}|fixings?) ({_PAST})|({_PAST}) {_AVERAGE_OF}",
+)
+DISCRETE_FIXINGS = Feature("discrete fixings", _OFTEN, rf"fixings?|resets?|{_WATCHING}", ("continuous",))
+
+# What the barrier model lacks.
+DISCRETE_WATCHING = Feature(
+    "a barrier that is not watched continuously",
+    rf"{_OFTEN}|(european|window|partial|soft) (barrier|knock ?(in|out)|k[io])|ek[io]",
+    rf"fixings?|{_WATCHING}|(barrier|knock ?(in|out)|k[io]) (style|exercise)",
+    ("continuous", "american"),
+)
+PAST_HIT = Feature(
+    "a barrier that was hit before",
+    r"knocked( ?(in|out))?|(barrier )?(hit|touched|breached|triggered|crossed|activated)",
+    r"knocked\w*|hit|touched|breach(ed)?|triggered|crossed|activated|(barrier|knock\w*|k[io]) (status|state|event)",
+    ("false", "alive", "live", "active", "open", "pending", "intact", "untouched"),
+)
+OTHER_BARRIER = Feature(
+    "a second or a passing barrier",
+    r"double (barrier|knock ?(in|out)|k[io])|dk[io]|kiko",
+    r"(upper|lower|second|double|high|low|up|down) barrier|barrier (2|upper|lower|high|low|up|down|shift)|^k[io]"
+    r"|knock ?(in|out)|(barrier|window) (start|end|from|to|until|window|dates?)",
+)
+REBATE_TIMING = Feature("a rebate with its own timing", _NEVER, r"rebate (at|paid|payment|timing|time|type|when)")
+
+NOT_EUROPEAN = (EARLY_EXERCISE, OTHER_PAYOFF, FLOATING_STRIKE, NO_OPTION)
+NOT_ONE_ASSET = (BASKET, WORST_OF, SECOND_ASSET)
+NOT_VANILLA = (*NOT_EUROPEAN, *NOT_ONE_ASSET, BARRIER, AVERAGE)
+EVERY = (
+    *NOT_VANILLA,
+    *(VANILLA, OTHER_AVERAGE, BEGUN_AVERAGE, DISCRETE_FIXINGS, DISCRETE_WATCHING, PAST_HIT, OTHER_BARRIER),
+)
