@@ -32,6 +32,7 @@ def launch(folder, script, *arguments):
         ("markets", "heston, whole box, worth over 1e-4", "mean_vol_points"),
         ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
         ("uses", "calibration speed", "ratio"),
+        ("engine call", "call", "labels_a_second"),
     ],
 )
 def test_a_script_reports_its_figures(folder, command, name, figure):
