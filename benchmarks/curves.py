@@ -12,6 +12,8 @@ from harness import WORK, paper_error, show
 
 from feynkac.training.checkpoint import checkpoint_path, read_checkpoint
 from feynkac.training.descent import Descent
+from feynkac.training.recipes import recipe_for
+from feynkac.training.team import Team
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def curve(name, problem, references):
         rows, descent = [], None
         for path in sorted(Path(folder).iterdir()):
             position, arrays = read_checkpoint(path, problem, {})
-            descent = descent or Descent(problem, position.plan, position.settings)
+            descent = descent or Descent(problem.task, position.plan, recipe_for(position.settings), Team(), 1)
             state = jax.tree.unflatten(jax.tree.structure(descent.initial_state()), arrays)
             errors = {
                 label: paper_error(descent.predict(state.average | state.statistics, points), truth)

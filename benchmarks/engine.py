@@ -10,18 +10,20 @@ import numpy as np
 from harness import PROBLEMS, fastest, parser, show
 
 import feynkac
+from feynkac.estimation.simulator import simulator_for
 from feynkac.model.record import Labels
 from feynkac.problem.sampling import uniform_points
-from feynkac.simulation.simulator import simulator_for
 from feynkac.training.labels import LabelSource
 
 SOURCES = {name: name for name in feynkac.list_problems()} | {path.stem: path for path in sorted(PROBLEMS.glob("*"))}
 
 
 def label_source(problem, batch):
-    simulator = simulator_for(problem, None, False)
+    simulator = simulator_for(problem.equation, None, False)
     reuse = problem.document.training.reuse or 1
-    return LabelSource(problem, Labels(simulator.scheme.name, 1 if simulator.exact else 48, 64, False, 0, reuse), batch)
+    return LabelSource(
+        problem.equation, Labels(simulator.scheme.name, 1 if simulator.unbiased else 48, 64, False, 0, reuse), batch
+    )
 
 
 def queries(problem, count):

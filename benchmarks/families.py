@@ -8,9 +8,9 @@ from curves import curve
 from harness import exact, paper_error, parser, read_reference, show, train
 
 import feynkac
+from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.steps import replicated
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
-from feynkac.simulation.simulator import Simulator
-from feynkac.simulation.steps import replicated
 
 SECONDS = {"black-scholes-put": 120, "affine-basket-put": 600, "heat-paraboloid": 600, "heat-gaussian": 600}
 
@@ -20,17 +20,20 @@ def references(problem, options, structured=True):
 
     Where there is no exact solution, also the paper's reference of 25 Euler steps.
     """
-    rng, count = np.random.default_rng(1), 10_000 if problem.has_exact else 256 if options.scale > 0.02 else 16
+    rng, count = np.random.default_rng(1), 10_000 if problem.known else 256 if options.scale > 0.02 else 16
     sets = {"uniform": uniform_points(problem.box, count, rng)}
     sets |= {kind: structured_points(problem.box, count, rng, kind) for kind in kinds_of(problem.box)[2:] * structured}
-    if problem.has_exact:
+    if problem.known:
         return {kind: (points, exact(problem, points)) for kind, points in sets.items()}
     columns = {"uniform": "reference", "euler25": "reference_euler25"} if options.basket else {}
     found = {kind: read_reference(options.basket, problem, column) for kind, column in columns.items()}
     for kind, points in (sets | {"euler25": sets["uniform"]}).items():
         scheme, paths, steps = ("euler", 512 * count, 25) if kind == "euler25" else (None, 256 * count, 16)
         if kind not in found:
-            found[kind] = points, replicated(Simulator(problem, scheme, False), points, 1, paths, [steps], rng)[0, 0]
+            found[kind] = (
+                points,
+                replicated(Simulator(problem.equation, scheme, False), points, 1, paths, [steps], rng)[0, 0],
+            )
     return found
 
 

@@ -64,7 +64,7 @@ def train(problem: object, name: str, *options: object) -> tuple[feynkac.Model, 
 
 def exact(problem: feynkac.Problem, points: np.ndarray) -> np.ndarray:
     with precision(True):
-        return np.asarray(jax.jit(jax.vmap(problem.exact))(points))
+        return np.asarray(jax.jit(jax.vmap(problem.known))(points))
 
 
 def read_reference(path: Path, problem: feynkac.Problem, column: str = "reference") -> tuple[np.ndarray, np.ndarray]:

@@ -14,9 +14,9 @@ from scipy.optimize import least_squares
 
 import feynkac
 from feynkac import market
+from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.steps import replicated
 from feynkac.problem.sampling import structured_points, uniform_points
-from feynkac.simulation.simulator import Simulator
-from feynkac.simulation.steps import replicated
 
 PRICERS = {"black-scholes": pricers.european, "asian": pricers.asian, "barrier": pricers.barrier}
 shipped = cache(feynkac.load_model)
@@ -231,7 +231,7 @@ def baskets(options):
             sets["equal_weights"][:, box.slices["weight"]] = 1
         for kind, points in sets.items():
             paths = 2 ** int(np.log2(some(2**16, options) + 256))
-            first, second = replicated(Simulator(model.problem, None, False), points, 2, paths, [1], rng)[0]
+            first, second = replicated(Simulator(model.problem.equation, None, False), points, 2, paths, [1], rng)[0]
             truth = (first + second) / 2
             figures[kind] = np.abs(model.evaluate(points) - truth).mean() / truth.mean()
             figures[f"{kind}_noise"] = np.abs(first - truth).mean() / truth.mean()

@@ -16,8 +16,9 @@ from feynkac.cores import in_parallel
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.descent import Descent
 from feynkac.training.labels import LabelSource
-from feynkac.training.plan import make_plan
+from feynkac.training.recipes import recipe_for
 from feynkac.training.settings import Settings
+from feynkac.training.team import Team
 
 FAMILIES = ("black-scholes-put", "affine-basket-put", "heat-paraboloid", "heat-gaussian")
 
@@ -42,9 +43,10 @@ def step(scale):
 
 def _account(problem, settings):
     plans, rng = [], np.random.default_rng(0)
-    planning = fastest(lambda: plans.append(make_plan(problem, settings)), 1)
+    planning = fastest(lambda: plans.append(recipe_for(settings).plan(problem.task)), 1)
     plan = plans[0]
-    source, descent = LabelSource(problem, plan.labels, plan.batch, plan.network.size), Descent(problem, plan, settings)
+    source = LabelSource(problem.equation, plan.labels, plan.batch, plan.network.size)
+    descent = Descent(problem.task, plan, recipe_for(settings), Team(), source.steps)
     chunk, state, rates = source.chunk(0, 0), descent.initial_state(), np.full(source.steps, 1e-4)
     points = chunk.points.reshape(source.size, -1)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from feynkac.analysis.sobol import Sensitivity, sensitivity
     from feynkac.analysis.uncertainty import Uncertainty, uncertainty
     from feynkac.errors import FeynkacError, NumericalError
+    from feynkac.estimation.monte_carlo import Estimate, simulate
     from feynkac.model.accuracy import Accuracy
     from feynkac.model.export.writing import export
     from feynkac.model.model import Model, load_model
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from feynkac.plots.slices import plot
     from feynkac.problem.loading import list_problems, load_problem
     from feynkac.problem.problem import Problem
-    from feynkac.simulation.monte_carlo import Estimate, simulate
     from feynkac.tables.quotes import read_quotes
     from feynkac.training.endings import Interrupted, OutOfTime
     from feynkac.training.run import train
@@ -43,7 +43,7 @@ _MODULES = {
     "plots.slices": ("plot",),
     "problem.loading": ("list_problems", "load_problem"),
     "problem.problem": ("Problem",),
-    "simulation.monte_carlo": ("Estimate", "simulate"),
+    "estimation.monte_carlo": ("Estimate", "simulate"),
     "tables.quotes": ("read_quotes",),
     "training.endings": ("Interrupted", "OutOfTime"),
     "training.run": ("train",),

@@ -48,7 +48,7 @@ def test_shipped_models_are_small_and_are_the_built_in_problems(models):
     for name, model in models.items():
         assert 4 * model.network.size < 900_000
         assert feynkac.load_problem(name).to_dict() == model.problem.to_dict()
-        assert not model.problem.has_exact
+        assert not model.problem.known
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 
 import feynkac
+from feynkac.estimation.simulator import simulator_for
 from feynkac.model.export.translation import translate
 from feynkac.model.form import Form
 from feynkac.networks.multilevel import Network
@@ -19,7 +20,6 @@ from feynkac.precision import precision
 from feynkac.problem.formula import Formula
 from feynkac.problem.operations import FUNCTIONS
 from feynkac.problem.sampling import structured_points, uniform_points
-from feynkac.simulation.simulator import simulator_for
 from feynkac.training.scales import fit_form
 
 SAVED = Path(__file__).parents[1] / "data" / "format-1-anchored.safetensors"
@@ -30,7 +30,7 @@ def untrained(problem, form=None):
     rng = np.random.default_rng(0)
     if form is None:
         points = uniform_points(problem.box, 256, rng)
-        form = fit_form(simulator_for(problem, "euler", True), points, rng.standard_normal(256), rng)
+        form = fit_form(simulator_for(problem.equation, "euler", True), points, rng.standard_normal(256), rng)
     network = Network(form.inputs(problem), 8, 3, form.outputs, smooth=form.kind != "paper")
     weights = {
         name: (array + rng.normal(0, 0.2 / np.sqrt(len(array)), array.shape)).astype(np.float32)

@@ -96,12 +96,12 @@ def test_rounding_is_smooth_and_tends_to_the_initial_function(initial):
     problem = Problem(time=[0, 1], state=state, parameters={"K": 0}, diffusion=1, initial=initial)
 
     def both(x, width):
-        scope = problem.scope(np.zeros(4), x, 0.0)
+        scope = problem.equation.scope(np.zeros(4), x, 0.0)
 
         def rounded(x):
             return rounded_initial(problem, {**scope, "x": x}, lambda switch: (0.0, width))
 
-        return problem.scalar("initial", scope), rounded(x), jax.hessian(rounded)(x)
+        return problem.equation.scalar("initial", scope), rounded(x), jax.hessian(rounded)(x)
 
     with precision(True):
         both = jax.jit(jax.vmap(both, in_axes=(0, None)))

@@ -42,7 +42,7 @@ def test_every_kind_of_input(tmp_path):
     assert problem.columns == ["t", "x_0", "x_1", "K", "w_0", "w_1", "r"]
     assert problem.box.free.tolist() == [0, 1, 3]
     point = problem.box.gather({"t": 1, "x_0": 0.5, "K": 10})
-    np.testing.assert_allclose(problem.start(point), [0.5, 2, 5])
+    np.testing.assert_allclose(problem.equation.start(point), [0.5, 2, 5])
     np.testing.assert_allclose(problem.box.to_unit(point), [1, 0.5, 0.5], rtol=1e-6)
     assert Problem.from_dict(problem.to_dict()).to_dict() == problem.to_dict()
 

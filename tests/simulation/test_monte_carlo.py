@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from feynkac import FeynkacError, NumericalError, Problem, load_problem, simulate
+from feynkac.estimation import sobol_noise as noise
+from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.steps import choose_steps
 from feynkac.precision import precision
 from feynkac.problem.sampling import uniform_points
-from feynkac.simulation import noise
-from feynkac.simulation.simulator import Simulator
-from feynkac.simulation.steps import choose_steps
 
 
 def case(state, exact, parameters=None, **equation):
@@ -94,7 +94,7 @@ CASES = {
 def sample(problem, count):
     points = uniform_points(problem.box, count, np.random.default_rng(0))
     with precision(True):
-        return dict(zip(problem.columns, points.T, strict=True)), np.asarray(jax.jit(jax.vmap(problem.exact))(points))
+        return dict(zip(problem.columns, points.T, strict=True)), np.asarray(jax.jit(jax.vmap(problem.known))(points))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -148,7 +148,11 @@ def test_failures_name_their_cause(equation, cause):
 
 def test_the_chosen_steps_meet_the_tolerance_without_waste():
     problem = case({"x": [0, 1]}, "exp(-x * t + t^3 / 6)", diffusion=1, killing="x", initial=1)
-    (table, exact), simulator, rng = (sample(problem, 64), Simulator(problem, None, False), np.random.default_rng(0))
+    (table, exact), simulator, rng = (
+        sample(problem, 64),
+        Simulator(problem.equation, None, False),
+        np.random.default_rng(0),
+    )
     points = problem.box.gather(table)
     steps = choose_steps(simulator, points, lambda steps, noise: 5e-4, rng).count
     # The trapezoid rule misses the variance t³ / (12 n²) of the integral of x.

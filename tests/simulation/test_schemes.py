@@ -9,9 +9,9 @@ import pytest
 from scipy.linalg import expm
 
 from feynkac import Problem, load_problem, simulate
+from feynkac.estimation.simulator import Simulator
 from feynkac.precision import precision
 from feynkac.problem.sampling import uniform_points
-from feynkac.simulation.simulator import Simulator
 
 NON_COMMUTING = {"drift": "[x[1] - x[0] / 2, 1 - x[0]]", "diffusion": "[[x[1] / 2, 0.3 + x[0] / 3], [0.2, -x[0] / 2]]"}
 
@@ -32,7 +32,7 @@ def quadrature(simulator, point, steps, nodes):
 
 def taylor(problem, point):
     """u to second order in t: φ + t Lφ + t² L²φ / 2, with the generator L on (state, elapsed)."""
-    simulator = Simulator(problem, "euler", True)
+    simulator = Simulator(problem.equation, "euler", True)
 
     def terms(point):
         dynamics = simulator.dynamics(point)
@@ -70,7 +70,11 @@ def taylor(problem, point):
 )
 def test_weak_order_from_the_error_of_one_step(scheme, equation, order):
     problem = family(**equation)
-    simulator, truth, times = (Simulator(problem, scheme, True), taylor(problem, [1, 0.4, 0.7]), [2e-4, 1e-4, 5e-5])
+    simulator, truth, times = (
+        Simulator(problem.equation, scheme, True),
+        taylor(problem, [1, 0.4, 0.7]),
+        [2e-4, 1e-4, 5e-5],
+    )
     errors = [abs(quadrature(simulator, [t, 0.4, 0.7], 1, 6) - truth(t)) for t in times]
     assert np.polyfit(np.log(times), np.log(errors), 1)[0] - 1 == pytest.approx(order, abs=0.1)
 
@@ -79,7 +83,7 @@ def test_weak_order_from_the_error_of_one_step(scheme, equation, order):
 def test_weak_order_over_a_whole_path(scheme, order):
     """The mean square of an Ornstein-Uhlenbeck process, for which two nodes are exact."""
     problem = Problem(time=[0, 1], state={"x": [0, 1]}, drift="-x", diffusion=1, initial="x^2")
-    simulator, truth = Simulator(problem, scheme, True), 4 * np.exp(-2) + (1 - np.exp(-2)) / 2
+    simulator, truth = Simulator(problem.equation, scheme, True), 4 * np.exp(-2) + (1 - np.exp(-2)) / 2
     errors = [abs(quadrature(simulator, [1, 2], steps, 2) - truth) for steps in (7, 14)]
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.15)
 
@@ -90,7 +94,9 @@ def test_exact_sampling_of_a_stiff_linear_system_with_one_noise():
     flow, rest = expm(slope * 0.1), np.array([0.02, 0])
     stationary, mean = np.diag([400 / (2 * 30 * 400), 400 / (2 * 30)]), rest + flow @ ([1, 0.5] - rest)
     expected = mean @ mean + np.trace(stationary - flow @ stationary @ flow.T)
-    assert quadrature(Simulator(problem, "exact", True), [0.1, 1, 0.5], 1, 3) == pytest.approx(expected, rel=1e-7)
+    assert quadrature(Simulator(problem.equation, "exact", True), [0.1, 1, 0.5], 1, 3) == pytest.approx(
+        expected, rel=1e-7
+    )
 
 
 def test_the_square_root_step_on_a_users_own_heston_model_far_from_fellers_condition():
@@ -110,7 +116,7 @@ def test_the_square_root_step_on_a_users_own_heston_model_far_from_fellers_condi
 
 
 def test_the_affine_schemes_bias_on_the_basket_is_under_2e_4():
-    simulator, rng = Simulator(load_problem("affine-basket-put"), None, False), np.random.default_rng(0)
-    points = np.tile(uniform_points(simulator.problem.box, 16, rng), (16, 1, 1))
+    simulator, rng = Simulator(load_problem("affine-basket-put").equation, None, False), np.random.default_rng(0)
+    points = np.tile(uniform_points(simulator.equation.box, 16, rng), (16, 1, 1))
     coarse, fine = simulator.means(points, 4096, [4, 16], rng).mean(axis=1)
     assert np.mean(np.abs(coarse - fine) / (1 + fine)) < 2e-4

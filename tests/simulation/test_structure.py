@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from feynkac import FeynkacError, Problem, load_problem
+from feynkac.estimation.simulator import Simulator
 from feynkac.simulation.linear import cholesky
 from feynkac.simulation.loops import call
-from feynkac.simulation.simulator import Simulator
 
 
 def scheme_for(**equation):
     state = {"x": {"range": [1, 2], "shape": [2]}}
     parameters = {"s": [0.1, 1], "power": 1}
     problem = Problem(time=[0, 1], state=state, parameters=parameters, initial="sum(x)", **equation)
-    return Simulator(problem, None, True).scheme.__name__
+    return Simulator(problem.equation, None, True).scheme.__name__
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_the_scheme_follows_from_the_coefficients(equation, scheme):
 
 def test_a_scheme_that_does_not_apply_is_refused():
     with pytest.raises(FeynkacError, match="exact scheme does not apply"):
-        Simulator(load_problem("affine-basket-put"), "exact", False)
+        Simulator(load_problem("affine-basket-put").equation, "exact", False)
 
 
 def test_rewriting_on_numbers_keeps_a_functions_meaning():

@@ -60,7 +60,9 @@ def pair(tmp_path):
 
 
 def test_each_device_has_points_and_noise_of_its_own():
-    source = LabelSource(feynkac.load_problem("black-scholes-put"), Labels("exact", 1, 8, False, 0.0), 64, devices=2)
+    source = LabelSource(
+        feynkac.load_problem("black-scholes-put").equation, Labels("exact", 1, 8, False, 0.0), 64, devices=2
+    )
     first, second, again = (source.chunk(0, 5, rank) for rank in (0, 1, 0))
     assert first.points.shape[1] == 32
     assert np.array_equal(first.values, again.values)

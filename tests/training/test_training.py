@@ -4,7 +4,7 @@ from scipy.stats import norm
 
 import feynkac
 from feynkac import FeynkacError, NumericalError, Problem, load_problem, train
-from feynkac.training.plan import make_plan
+from feynkac.training.recipes import recipe_for
 from feynkac.training.settings import Settings
 
 
@@ -65,7 +65,7 @@ def test_an_output_formula_and_a_wrong_exact_solution():
 )
 def test_a_formula_that_rounding_would_break_is_not_built_in(initial, kind):
     problem = Problem(time=[0, 1], state={"x": {"range": [-1, 1], "shape": [2]}}, diffusion=1, initial=initial)
-    assert make_plan(problem, Settings()).form.kind == kind
+    assert recipe_for(Settings()).plan(problem.task).form.kind == kind
 
 
 def test_the_papers_recipe():

@@ -11,14 +11,14 @@ from jax import Array
 from scipy.optimize import least_squares
 from scipy.stats import qmc
 
+from feynkac.batches import in_batches
+from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.model.model import Model
-from feynkac.precision import precision
 from feynkac.problem.box import Box
-from feynkac.simulation.monte_carlo import simulate_points
 
 # Candidates for each start, and the most rows that rank them.
 _CANDIDATES, _RANKING_ROWS = 8, 64
-_MOST_ROWS_AT_ONCE = 4096
+_BATCHES = [2**power for power in range(5, 13)]
 _CHECK_PATHS = 8192
 # As a share of each range. Most of a descent's steps polish its last digits, which once for each optimum is enough.
 _SAME_OPTIMUM = 5e-3
@@ -69,7 +69,7 @@ class Solution:
         return self.model.evaluate(points)
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        estimate = simulate_points(self.model.problem, points, _CHECK_PATHS, rng=rng)
+        estimate = simulate_points(self.model.problem.equation, points, _CHECK_PATHS, rng=rng)
         return estimate.u, estimate.stderr
 
 
@@ -118,13 +118,8 @@ class Fit:
 
     def linearise(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's values and their exact Jacobian in the unit coordinates."""
-        points, count = self.at(unit), len(self.points)
-        size = min(max(32, 1 << (count - 1).bit_length()), _MOST_ROWS_AT_ONCE)
-        padded = np.resize(points, (-(-count // size), size, points.shape[1]))
-        with precision(True):
-            values, gradients = zip(*map(self.surface.with_gradients, padded), strict=True)
-        jacobian = np.concatenate([np.asarray(gradient)[:, self.positions] for gradient in gradients])
-        return np.concatenate(values)[:count], jacobian[:count] * self.stretch(unit)
+        values, gradients = in_batches(self.surface.with_gradients, self.at(unit), sizes=_BATCHES)
+        return values, gradients[:, self.positions] * self.stretch(unit)
 
     def solve(self, starts: int, seed: int) -> list[np.ndarray]:
         """As `descend`, from the best points of a Sobol sample."""

@@ -115,14 +115,14 @@ def simulate(
     """Append Monte Carlo values to a table, with no network and no box."""
     import numpy as np
 
-    from feynkac.simulation.monte_carlo import simulate_points
+    from feynkac.estimation.monte_carlo import simulate_points
     from feynkac.tables.queries import answer_table
 
     protect(output, source, table)
     problem, rng = open_problem(source, changes), np.random.default_rng(check_whole("seed", seed, 0))
 
     def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
-        estimate = simulate_points(problem, points, paths, tolerance, rng, scheme, sde_steps, place)
+        estimate = simulate_points(problem.equation, points, paths, tolerance, rng, scheme, sde_steps, place)
         return np.column_stack([estimate.u, estimate.stderr])
 
     names = [prefix + "u", prefix + "stderr"]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.batches import in_batches
 from feynkac.model.rounding import normal_cdf
-from feynkac.precision import precision
 
 _NEWTON_STEPS = 14
 _AT_ONCE = 1024
@@ -45,11 +45,8 @@ _total_vols = jax.jit(total_vol)
 
 
 def implied_vols(log_strike: np.ndarray, value: np.ndarray, maturity: np.ndarray) -> np.ndarray:
-    count = len(value)
-    padded = [np.resize(column, (-(-count // _AT_ONCE), _AT_ONCE)) for column in (log_strike, value)]
-    with precision(True), np.errstate(all="ignore"):
-        spreads = [_total_vols(*part) for part in zip(*padded, strict=True)]
-        return np.concatenate([np.empty(0), *spreads])[:count] / np.sqrt(maturity)
+    with np.errstate(all="ignore"):
+        return in_batches(_total_vols, log_strike, value, sizes=[_AT_ONCE]) / np.sqrt(maturity)
 
 
 def vega(log_strike: np.ndarray, vol: np.ndarray, maturity: np.ndarray) -> np.ndarray:

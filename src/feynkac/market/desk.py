@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.batches import in_batches
 from feynkac.market.products import product_for
 from feynkac.market.products.base import Values, discount, point_of
 from feynkac.model.model import Model, load_shipped
-from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 
 
@@ -22,13 +22,8 @@ def vanilla_model() -> Model:
 
 
 def over_rows(function: Callable[..., Any], *columns: np.ndarray, most: int = 512) -> Any:
-    """A compiled function of arrays, on batches of two sizes, since each new size is compiled anew."""
-    count = len(columns[0])
-    size = min(most, 32) if count <= 128 else most
-    padded = [np.resize(column, (max(-(-count // size), 1), size, *column.shape[1:])) for column in columns]
-    with precision(True):
-        results = [jax.device_get(function(*batch)) for batch in zip(*padded, strict=True)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    """A compiled function of trades, on a small batch for a few and on large ones for many."""
+    return in_batches(function, *columns, sizes=[min(most, 32) if len(columns[0]) <= 128 else most])
 
 
 class Desk:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.market.black import implied_vols
 from feynkac.market.conditions import check_agreement, check_conditions
 from feynkac.market.desk import Desk, desk_for
@@ -16,7 +17,6 @@ from feynkac.market.terms import Place, by_index
 from feynkac.model.model import Model, Outside, Table
 from feynkac.options import check_choice, check_positive, check_whole
 from feynkac.problem.problem import Problem
-from feynkac.simulation.monte_carlo import simulate_points
 
 Results = dict[str, np.ndarray]
 
@@ -156,7 +156,9 @@ def _simulate(
     # The price is linear in each u, once a vanilla is above its bound.
     slopes = np.abs(desk.settle(trades, np.full((len(trades), len(legs)), 1e9))["slopes"])
     allowed = None if tolerance is None else check_positive("tolerance", tolerance) / slopes.sum(axis=1)
-    estimates = [simulate_points(problem, points, paths, allowed, rng, place=place) for problem, points in legs]
+    estimates = [
+        simulate_points(problem.equation, points, paths, allowed, rng, place=place) for problem, points in legs
+    ]
     settled = desk.settle(trades, np.column_stack([estimate.u for estimate in estimates]))
     stderr = np.linalg.norm(slopes * np.column_stack([estimate.stderr for estimate in estimates]), axis=1)
     return dict(zip(SIMULATED, [settled["price"], _implied_vols(desk, trades, settled, stderr), stderr], strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.market.black import implied_vols, total_vol, vega
 from feynkac.market.desk import over_rows
 from feynkac.market.products import product_for
@@ -16,7 +17,6 @@ from feynkac.market.products.base import point_of
 from feynkac.market.products.european import European
 from feynkac.model.model import Model
 from feynkac.problem.box import Box, Input
-from feynkac.simulation.monte_carlo import simulate_points
 
 _CHECK_PATHS = 2**15
 # Keeps a vol finite where a trial parameter leaves next to no time value.
@@ -65,7 +65,7 @@ class Smile:
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         legs = self.legs(points)
-        estimate = simulate_points(self.model.problem, legs, _CHECK_PATHS, rng=rng, reuse=True)
+        estimate = simulate_points(self.model.problem.equation, legs, _CHECK_PATHS, rng=rng, reuse=True)
         log_strike, value = over_rows(self._time_values, legs, estimate.u)
         vols = implied_vols(log_strike, np.maximum(value, _LEAST_VALUE), legs[:, 0])
         scale = over_rows(self._time_values, legs, estimate.u + estimate.stderr)[1] - value

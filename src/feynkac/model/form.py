@@ -20,8 +20,9 @@ from jax import Array
 
 from feynkac.model.rounding import rounded_initial
 from feynkac.networks.multilevel import Network, Weights
+from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Scope
-from feynkac.problem.problem import Problem
+from feynkac.problem.hints import Task
 
 Kind = Literal["anchored", "free", "output", "paper"]
 
@@ -57,48 +58,50 @@ class Form:
     def outputs(self) -> int:
         return (3 + 3 * len(self.switches) if self.kind == "anchored" else self.heads) + len(self.walls)
 
-    def inputs(self, problem: Problem) -> int:
+    def inputs(self, task: Task) -> int:
         if self.kind == "paper":
-            return len(problem.box.free)
-        return 2 * problem.features + (0 if "features" in problem.terms else 2)
+            return len(task.equation.box.free)
+        return 2 * task.features + (0 if task.hints.features else 2)
 
-    def features(self, problem: Problem, point: Array) -> Array:
+    def features(self, task: Task, point: Array) -> Array:
         """Each input with mean 0 and variance 1, then their squares, √s and log s.
 
         The problem's own features, with their squares, replace all of these.
         """
         if self.centres:
-            scaled = (own_features(problem, point) - jnp.array(self.centres)) / jnp.array(self.spreads)
+            scaled = (own_features(task, point) - jnp.array(self.centres)) / jnp.array(self.spreads)
             return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES])
-        scaled = (problem.box.to_unit(point) - 0.5) * math.sqrt(12)
+        scaled = (task.equation.box.to_unit(point) - 0.5) * math.sqrt(12)
         if self.kind == "paper":
             return scaled
-        share = _share(problem, point)
+        share = _share(task.equation, point)
         times = jnp.stack([(jnp.sqrt(share) - 2 / 3) * math.sqrt(18), (jnp.log(share + _EARLIEST) + 1) / 2])
         return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES, times])
 
-    def combine(self, problem: Problem, point: Array, outputs: Array) -> Array:
+    def combine(self, task: Task, point: Array, outputs: Array) -> Array:
         """u at one point, from the network's outputs there."""
-        scope, share = problem.scope(point, problem.start(point), 0.0), _share(problem, point)
+        equation = task.equation
+        scope, share = equation.scope(point, equation.start(point), 0.0), _share(equation, point)
         if self.kind == "paper":
             value = outputs[0]
-        elif self.kind == "output":
-            network = outputs if problem.document.training.outputs else outputs[0]
-            value = problem.scalar("output", {**training_scope(problem, point), "network": network})
+        elif self.kind == "output" and task.hints.output:
+            network = outputs if task.hints.outputs else outputs[0]
+            value = task.hints.output({**training_scope(equation, point), "network": network})
+            value = jnp.asarray(value, float).reshape(())
         elif self.kind == "free":
             value = self.mean + self.deviation * outputs[0]
         else:
-            value = self._anchored(problem, point, outputs, share)
-        if "inside" not in problem.terms:
+            value = self._anchored(task, point, outputs, share)
+        if "inside" not in equation.terms:
             return value
-        gaps, boundary = problem.walls(scope), problem.scalar("boundary", scope)
+        gaps, boundary = equation.walls(scope), equation.scalar("boundary", scope)
         if self.walls:
             widths = jnp.sqrt(share) * jnp.array(self.walls) * _positive(outputs[-len(self.walls) :])
             nearness = 1 - jnp.prod(jax.scipy.special.erf(jnp.clip(gaps / widths, 0, 8) * math.sqrt(0.5)))
             value += nearness * (jnp.where(jnp.isfinite(boundary), boundary, self.mean) - value)
         return jnp.where((gaps > 0).all(), value, boundary)
 
-    def _anchored(self, problem: Problem, point: Array, outputs: Array, share: Array) -> Array:
+    def _anchored(self, task: Task, point: Array, outputs: Array, share: Array) -> Array:
         root, used = jnp.sqrt(share), 0
         heads = outputs[3 : 3 + 3 * len(self.switches)].reshape(3, -1)
         bumps = []
@@ -116,63 +119,66 @@ class Form:
             bumps.append(jnp.mean(bump * jnp.exp(-(jnp.clip((switch + shift) / width, -12, 12) ** 2) / 2)))
             return shift, width
 
-        initial = rounded_initial(problem, anchor_scope(problem, point), blur)
+        initial = rounded_initial(task.equation, anchor_scope(task.equation, point), blur)
         # The rate lets a stiff equation leave φ behind long before the largest t.
         rate = _positive(outputs[2] - 1)
         rise = share * (1 + rate) / (1 + share * rate)
         change = self.residual * outputs[0] + (initial - self.mean) * outputs[1]
         return initial + rise * change + root * self.residual * sum(bumps) * _BUMPS
 
-    def value(self, problem: Problem, network: Network, weights: Weights, point: Array) -> Array:
+    def value(self, task: Task, network: Network, weights: Weights, point: Array) -> Array:
         """u at one point. The network runs in its weights' precision, and all else in the point's."""
-        features = self.features(problem, point).astype(weights["first"].dtype)
-        value = self.combine(problem, point, network(weights, features).astype(point.dtype))
-        if not knows_initial(problem):
+        equation = task.equation
+        features = self.features(task, point).astype(weights["first"].dtype)
+        value = self.combine(task, point, network(weights, features).astype(point.dtype))
+        if not knows_initial(equation):
             return value
-        scope = anchor_scope(problem, point)
-        initial = problem.scalar("initial", scope)
-        if "inside" in problem.terms:
-            initial = jnp.where((problem.walls(scope) > 0).all(), initial, problem.scalar("boundary", scope))
+        scope = anchor_scope(equation, point)
+        initial = equation.scalar("initial", scope)
+        if "inside" in equation.terms:
+            initial = jnp.where((equation.walls(scope) > 0).all(), initial, equation.scalar("boundary", scope))
         # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
         exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
         return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
 
 
-def knows_initial(problem: Problem) -> bool:
+def knows_initial(equation: Equation) -> bool:
     """Whether a model file holds all that it takes to compute u at t = 0."""
-    needed = {"initial", "drift"} if problem.starts and problem.reads_horizon else {"initial"}
-    return not needed.intersection(problem.functions)
+    needed = {"initial", "drift"} if equation.starts and equation.reads_horizon else {"initial"}
+    return not needed.intersection(equation.functions)
 
 
-def anchor_scope(problem: Problem, point: Array) -> Scope:
+def anchor_scope(equation: Equation, point: Array) -> Scope:
     """Where the initial function is read. A running average needs its first instant to have a value."""
-    state = problem.start(point)
-    if problem.starts and problem.reads_horizon:
+    state = equation.start(point)
+    if equation.starts and equation.reads_horizon:
         started = jnp.concatenate(
-            [jnp.full(math.prod(shape), name in problem.starts) for name, shape in problem.states.items()]
+            [jnp.full(math.prod(shape), name in equation.starts) for name, shape in equation.states.items()]
         )
-        state += jnp.where(started, problem.horizon(point) * problem.drift(problem.scope(point, state, 0.0)), 0.0)
-    return problem.scope(point, state, 0.0)
+        state += jnp.where(started, equation.horizon(point) * equation.drift(equation.scope(point, state, 0.0)), 0.0)
+    return equation.scope(point, state, 0.0)
 
 
-def training_scope(problem: Problem, point: Array) -> Scope:
+def training_scope(equation: Equation, point: Array) -> Scope:
     """What the formulas of `[training]` read. t is kept above 0, so that they may divide by it."""
-    time = _share(problem, point) * problem.box.high[0]
-    return {**problem.scope(point, problem.start(point), 0.0), "t": time, "horizon": time}
+    time = _share(equation, point) * equation.box.high[0]
+    return {**equation.scope(point, equation.start(point), 0.0), "t": time, "horizon": time}
 
 
-def own_features(problem: Problem, point: Array) -> Array:
-    return jnp.ravel(jnp.asarray(problem.terms["features"](training_scope(problem, point)), float))
+def own_features(task: Task, point: Array) -> Array:
+    assert task.hints.features
+    return jnp.ravel(jnp.asarray(task.hints.features(training_scope(task.equation, point)), float))
 
 
-def loss_weight(problem: Problem, point: Array, value: Array) -> Array:
+def loss_weight(task: Task, point: Array, value: Array) -> Array:
     """NaN in place of a negative weight, which would reward an error."""
-    weight = problem.scalar("weight", {**training_scope(problem, point), "u": value})
+    assert task.hints.weight
+    weight = jnp.asarray(task.hints.weight({**training_scope(task.equation, point), "u": value}), float).reshape(())
     return jnp.where(weight < 0, jnp.nan, weight)
 
 
-def _share(problem: Problem, point: Array) -> Array:
-    return point[0] / problem.box.high[0] + _TINY
+def _share(equation: Equation, point: Array) -> Array:
+    return point[0] / equation.box.high[0] + _TINY
 
 
 def _positive(output: Array) -> Array:

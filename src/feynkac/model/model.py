@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
 from feynkac import hardware
-from feynkac.cores import in_parallel
+from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError, located
+from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.files import PathLike
 from feynkac.forks import check_not_forked
 from feynkac.model import storage
@@ -24,10 +25,9 @@ from feynkac.model.form import Form
 from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Network, Weights
 from feynkac.options import check_choice
-from feynkac.precision import precision
 from feynkac.problem.fingerprints import Fingerprints
-from feynkac.problem.problem import Problem, absent
-from feynkac.simulation.monte_carlo import simulate_points
+from feynkac.problem.formula import absent
+from feynkac.problem.problem import Problem
 
 Outside = Literal["error", "nan", "simulate"]
 Table = Mapping[str, ArrayLike] | Any
@@ -54,9 +54,9 @@ class Model:
         self.problem, self.network, self.form = problem, network, form
         self.weights: Weights = jax.device_put({name: np.asarray(array) for name, array in weights.items()})
         self.training, self.accuracy = training, accuracy
-        self.fingerprints = problem.fingerprints
+        self.fingerprints = problem.equation.fingerprints
         """Of the Python functions that it was trained with."""
-        self.at_point: Callable[[Weights, Array], Array] = partial(form.value, problem, network)
+        self.at_point: Callable[[Weights, Array], Array] = partial(form.value, problem.task, network)
         """u from weights and one point, as a JAX function."""
         self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
 
@@ -113,18 +113,11 @@ class Model:
         device = hardware.current()
         sizes = (*_BATCHES, _BATCHES[-1] * device.batch * device.memory)
         fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * device.memory]
-        size = next((size for size in fitting if size >= len(points)), fitting[-1])
-        results = np.empty((len(points), *shape))
 
-        def fill(first: int) -> None:
-            batch = points[first : first + size]
-            padded = batch if len(batch) == size else np.resize(batch, (size, batch.shape[1]))
-            with precision(True):
-                found = self._mapped[len(positions)](self.weights, padded, *map(np.ravel, positions))
-            results[first : first + size] = np.asarray(found).reshape(size, *shape)[: len(batch)]
+        def run(batch: np.ndarray) -> Array:
+            return self._mapped[len(positions)](self.weights, batch, *map(np.ravel, positions))
 
-        in_parallel(fill, range(0, len(points), size))
-        return results
+        return in_batches(run, points, sizes=fitting, threads=True).reshape(len(points), *shape)
 
     def guarded(
         self, points: np.ndarray, positions: list[np.ndarray], outside: str, place: Callable[[int], str]
@@ -145,7 +138,7 @@ class Model:
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
-            estimate = simulate_points(self.problem, points[rows], place=lambda row: place(rows[row]))
+            estimate = simulate_points(self.problem.equation, points[rows], place=lambda row: place(rows[row]))
             results[rows], stderr[rows] = estimate.u, estimate.stderr
         return results, stderr
 
@@ -215,7 +208,7 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
             raise FeynkacError(f"the model was trained on {difference}")
         network, form = stored.network, stored.form
         shapes = {name: array.shape for name, array in weights.items()}
-        fits = (network.inputs, network.outputs) == (form.inputs(problem), form.outputs) and network.levels < 16
+        fits = (network.inputs, network.outputs) == (form.inputs(problem.task), form.outputs) and network.levels < 16
         if not fits or shapes != network.shapes() | network.statistics_shapes():
             raise FeynkacError("the weights do not fit the network that the file describes")
     model = Model(problem, network, form, weights, stored.training, stored.accuracy)

@@ -18,6 +18,11 @@ class Labels:
     reuse: int = 1
     """How many points share each set of paths."""
 
+    @property
+    def chosen_by_user(self) -> bool:
+        """Whether the scheme or the steps were given, and so may be too coarse."""
+        return self.bias is None
+
 
 @dataclass(frozen=True)
 class TrainingRecord:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Scope, plainly
 from feynkac.problem.operations import Value, is_constant
-from feynkac.problem.problem import Problem
 from feynkac.problem.syntax import Expression
 
 Blur = Callable[[Array], tuple[Array, Array]]
@@ -28,9 +28,9 @@ class CannotRound(Exception):
     """The formula tests a rounded number for equality, which rounding would break."""
 
 
-def rounded_initial(problem: Problem, scope: Scope, blur: Blur) -> Array:
-    moving = set(problem.states)
-    for name, definition in problem.definitions.items():
+def rounded_initial(equation: Equation, scope: Scope, blur: Blur) -> Array:
+    moving = set(equation.states)
+    for name, definition in equation.definitions.items():
         if definition.reads & moving:
             moving.add(name)
     # By identity, the results that rounding has touched, and those that are the chance of a comparison.
@@ -80,7 +80,7 @@ def rounded_initial(problem: Problem, scope: Scope, blur: Blur) -> Array:
                 chances.add(id(result))
         return result
 
-    return problem.scalar("initial", scope, apply)
+    return equation.scalar("initial", scope, apply)
 
 
 def normal_cdf(z: Array) -> Array:

@@ -17,7 +17,7 @@ from jax import Array
 from feynkac.precision import precision
 
 if TYPE_CHECKING:
-    from feynkac.problem.problem import Problem
+    from feynkac.problem.equation import Equation
 
 Fingerprints = dict[str, list[float]]
 
@@ -27,18 +27,18 @@ _SUMS = 4
 _ROUNDING = 1e-10
 
 
-def take_fingerprints(problem: "Problem", keys: list[str]) -> Fingerprints:
-    columns, states = len(problem.columns), problem.dimension
-    count = int(np.clip(_MOST_NUMBERS // (columns + states * problem.noises), _FEWEST_PROBES, _MOST_PROBES))
+def take_fingerprints(equation: "Equation", keys: list[str]) -> Fingerprints:
+    columns, states = len(equation.columns), equation.dimension
+    count = int(np.clip(_MOST_NUMBERS // (columns + states * equation.noises), _FEWEST_PROBES, _MOST_PROBES))
     unit = _scattered(count, columns + states + 1)
-    points, shares = problem.box.from_unit(unit[:, :columns].copy()), unit[:, -1]
+    points, shares = equation.box.from_unit(unit[:, :columns].copy()), unit[:, -1]
     # Paths leave the box, so states are moved by up to ten times their size, and by as little as a thousandth of it.
     moves = (2 * unit[:, columns:-1] - 1) * np.geomspace(1e-3, 10, count)[:, None]
 
     def probe(key: str, point: Any, move: Any, share: Any) -> Array:
-        start = problem.start(point)
+        start = equation.start(point)
         state = start + move * jnp.where(start == 0, 1.0, jnp.abs(start))
-        return jnp.ravel(problem.terms[key](problem.scope(point, state, share * point[0])))
+        return jnp.ravel(equation.terms[key](equation.scope(point, state, share * point[0])))
 
     # Not compiled, since compiled code would keep the old value of whatever a function closes over.
     with precision(True):

@@ -17,6 +17,10 @@ Apply = Callable[..., Value]
 """`apply(expression, *values of its arguments)`: the meaning given to one operation."""
 
 
+def absent() -> None:
+    """Stands for a coefficient that was a Python function when its model was saved."""
+
+
 def plainly(expression: Expression, *arguments: Value) -> Value:
     return operations.apply(expression.operation, *arguments)
 

@@ -10,7 +10,7 @@ from jax import Array
 from feynkac.errors import FeynkacError
 from feynkac.precision import precision
 from feynkac.problem.box import Box
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation
 
 Draw = Callable[[Box, int, np.random.Generator], np.ndarray]
 
@@ -19,22 +19,22 @@ _LEAST_SHARE = 1e-3
 
 
 @lru_cache(maxsize=16)
-def _test(problem: Problem) -> Callable[[np.ndarray], Array]:
+def _test(equation: Equation) -> Callable[[np.ndarray], Array]:
     def inside(point: Array) -> Array:
-        return (problem.walls(problem.scope(point, problem.start(point), 0.0)) > 0).all()
+        return (equation.walls(equation.scope(point, equation.start(point), 0.0)) > 0).all()
 
     return jax.jit(jax.vmap(inside))
 
 
-def draw_inside(problem: Problem, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
     """Beyond the edge a model is right by construction, so points there would only flatter its error."""
-    if "inside" not in problem.terms:
-        return draw(problem.box, count, rng)
+    if "inside" not in equation.terms:
+        return draw(equation.box, count, rng)
     kept, found = [], 0
     while found < count:
-        points = draw(problem.box, _AT_ONCE, rng).astype(float)
+        points = draw(equation.box, _AT_ONCE, rng).astype(float)
         with precision(True):
-            kept.append(points[np.asarray(_test(problem)(points))])
+            kept.append(points[np.asarray(_test(equation)(points))])
         found += len(kept[-1])
         if found + 30 < _LEAST_SHARE * _AT_ONCE * len(kept):
             raise FeynkacError(

@@ -5,41 +5,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation, Point, Scalar, State, Time
 from feynkac.simulation.linear import cholesky, ratio, root
 from feynkac.simulation.structure import Structure
-
-Time = Array | float
 
 
 class Dynamics:
     """Coefficients as functions of the state and the elapsed time. Made while tracing, for one point."""
 
-    def __init__(self, problem: Problem, structure: Structure, point: Array):
-        self.problem, self.structure, self.point = problem, structure, point
-        self.horizon = problem.horizon(point)
-        self.start = problem.start(point)
-        self.correlated = "correlation" in problem.terms and problem.noises > 1
+    def __init__(self, equation: Equation, structure: Structure, point: Point):
+        self.equation, self.structure, self.point = equation, structure, point
+        self.horizon = equation.horizon(point)
+        self.start = equation.start(point)
+        self.correlated = "correlation" in equation.terms and equation.noises > 1
         self._factor = None
         if self.correlated and structure.correlation.constant:
             self._factor = self._factorise(self.start, 0.0)
         self.lower, self.upper = self._bounds()
         """For each component, where its noise vanishes under a root; infinite if it never does."""
 
-    def scalar(self, key: str, state: Array, elapsed: Time) -> Array:
-        return self.problem.scalar(key, self.problem.scope(self.point, state, elapsed))
+    def scalar(self, key: str, state: State, elapsed: Time) -> Scalar:
+        return self.equation.scalar(key, self.equation.scope(self.point, state, elapsed))
 
-    def drift(self, state: Array, elapsed: Time) -> Array:
-        return self.problem.drift(self.problem.scope(self.point, state, elapsed))
+    def drift(self, state: State, elapsed: Time) -> State:
+        return self.equation.drift(self.equation.scope(self.point, state, elapsed))
 
-    def diffusion(self, state: Array, elapsed: Time) -> Array:
+    def diffusion(self, state: State, elapsed: Time) -> Array:
         """A vector if the diffusion is diagonal, else the matrix."""
         diffusion = self._term("diffusion", state, elapsed)
         if diffusion.ndim < 2:
             return jnp.broadcast_to(diffusion, state.shape)
         return (diffusion * np.eye(len(state))).sum(axis=1) if self.structure.diagonal else diffusion
 
-    def correlate(self, state: Array, elapsed: Time, normals: Array) -> Array:
+    def correlate(self, state: State, elapsed: Time, normals: Array) -> Array:
         """Independent normals → normals with the problem's correlation."""
         if not self.correlated:
             return normals
@@ -48,37 +46,37 @@ class Dynamics:
             return factor[0] * normals + factor[1] * normals.mean()
         return jnp.where(np.tri(len(factor), dtype=bool), factor, 0.0) @ normals
 
-    def noise(self, state: Array, elapsed: Time, normals: Array) -> Array:
+    def noise(self, state: State, elapsed: Time, normals: Array) -> Array:
         """The state's response to independent noise."""
         diffusion, normals = self.diffusion(state, elapsed), self.correlate(state, elapsed, normals)
         return diffusion * normals if diffusion.ndim == 1 else diffusion @ normals
 
-    def loading(self, state: Array, elapsed: Time, gradient: Array) -> Array:
+    def loading(self, state: State, elapsed: Time, gradient: State) -> Array:
         """The transpose of `noise`: how each independent noise moves a function with this gradient."""
-        zero = jnp.zeros(self.problem.noises)
+        zero = jnp.zeros(self.equation.noises)
         return jax.vjp(lambda normals: self.noise(state, elapsed, normals), zero)[1](gradient)[0]
 
-    def matrix(self, state: Array, elapsed: Time) -> Array:
+    def matrix(self, state: State, elapsed: Time) -> Array:
         """`noise` as a matrix of states × noises."""
-        unit = jnp.eye(self.problem.noises)
+        unit = jnp.eye(self.equation.noises)
         return jax.vmap(lambda normals: self.noise(state, elapsed, normals), out_axes=1)(unit)
 
-    def variance(self, state: Array, elapsed: Time) -> Array:
+    def variance(self, state: State, elapsed: Time) -> Array:
         """Each component's variance for a unit of time."""
         if self.structure.diagonal:
             return self.diffusion(state, elapsed) ** 2
         return (self.matrix(state, elapsed) ** 2).sum(axis=1)
 
-    def _term(self, key: str, state: Array, elapsed: Time) -> Array:
-        return jnp.asarray(self.problem.terms[key](self.problem.scope(self.point, state, elapsed)), float)
+    def _term(self, key: str, state: State, elapsed: Time) -> Array:
+        return jnp.asarray(self.equation.terms[key](self.equation.scope(self.point, state, elapsed)), float)
 
-    def _factorise(self, state: Array, elapsed: Time) -> Array:
+    def _factorise(self, state: State, elapsed: Time) -> Array:
         correlation = self._term("correlation", state, elapsed)
         if correlation.ndim:
             return cholesky(correlation)
         # One number for every pair: the symmetric root is a·I + b·(mean), which applies in linear time.
         own = root(1 - correlation)
-        return jnp.stack([own, root(1 + (self.problem.noises - 1) * correlation) - own])
+        return jnp.stack([own, root(1 + (self.equation.noises - 1) * correlation) - own])
 
     def _bounds(self) -> tuple[Array, Array]:
         lower, upper = jnp.full_like(self.start, -jnp.inf), jnp.full_like(self.start, jnp.inf)

@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal, Primitive
+from jax.extend.core import Primitive
+
+from feynkac.jaxprs import walk
 
 
 class TooLarge(Exception):
@@ -38,7 +40,6 @@ _ELEMENTWISE_NAMES = (
     "sin sinh sqrt square sub tan tanh"
 )
 _ELEMENTWISE = set(_ELEMENTWISE_NAMES.split())
-_CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _REDUCTIONS = {
     "reduce_sum": lax.add_p,
     "reduce_prod": lax.mul_p,
@@ -112,7 +113,7 @@ class Graph:
             else:
                 constants.append(np.asarray(value))
         self.inputs = [self._leaves(variable.aval.shape) for variable in closed.jaxpr.invars]
-        self.outputs = [_boxed(output) for output in self._run(closed.jaxpr, constants, self.inputs)]
+        self.outputs = [_boxed(output) for output in walk(closed, self.inputs, self._equation, constants)]
         self.output_tree = jax.tree.structure(shapes)
 
     def needed(self, entries: Iterable[Any]) -> list[Node]:
@@ -136,23 +137,8 @@ class Graph:
         self._spend(math.prod(shape))
         return _array((self._add(Node("leaf")) for _ in range(math.prod(shape))), shape)
 
-    def _run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, constants), *inputs], strict=True))
-
-        def read(variable: Any) -> np.ndarray:
-            literal = isinstance(variable, Literal)
-            return np.asarray(variable.val, variable.aval.dtype) if literal else values[variable]
-
-        for equation in jaxpr.eqns:
-            results = self._equation(equation, [read(variable) for variable in equation.invars])
-            values.update(zip(equation.outvars, results, strict=True))
-        return [read(variable) for variable in jaxpr.outvars]
-
     def _equation(self, equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
         primitive, given = equation.primitive, equation.params
-        if primitive.name in _CALLS:
-            closed = given.get("jaxpr") or given["call_jaxpr"]
-            return self._run(closed.jaxpr, closed.consts, operands)
         primitive = lax.add_p if primitive.name == "add_any" else primitive
         name, result = primitive.name, equation.outvars[0].aval
         if (moved := _move(name, operands, given, result.shape)) is not None:

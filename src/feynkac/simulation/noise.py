@@ -1,150 +1,52 @@
-"""Brownian increments from shifted Sobol points, mirrored and built up as a bridge."""
+"""The random numbers of a path: named channels of standard normals, which lie side by side in one array."""
 
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy.special import ndtri
+from jaxtyping import Array, Float
 
-MAX_PATHS = 2**16
-"""The most paths that one shift of the Sobol points serves."""
-
-_BITS = 30
-_SOBOL_DIMENSIONS = 256
-# Up to this many intervals, the bridge is quickest as one matrix product.
-_LONGEST_MATRIX = 128
+Normals = Float[Array, "parts width"]
+"""One step's normals."""
+Increments = Float[np.ndarray, "sets intervals width paths"]
+"""Those of many whole paths, with `parts` intervals for each step."""
 
 
-@lru_cache(maxsize=8)
-def _sobol(dimensions: int, count: int) -> np.ndarray:
-    from scipy.stats import qmc  # Its import takes a second, which only simulation should pay.
+@dataclass(frozen=True)
+class Channel:
+    """Standardised increments of Brownian motions. A subclass with another `coarsen` may stand for other draws."""
 
-    points = qmc.Sobol(dimensions, scramble=False, bits=_BITS).random(count)
-    return np.ascontiguousarray((points * 2**_BITS).astype(np.int32).T)
+    name: str
+    width: int = 1
 
-
-class Shifts(NamedTuple):
-    """What makes sets of the same Sobol points independent of each other."""
-
-    bits: np.ndarray
-    widths: np.ndarray
-    """How much too wide each set draws its first coordinate."""
+    def coarsen(self, increments: Increments, factor: int) -> Increments:
+        """The same paths on intervals that are `factor` times as long. The closer they stay, the better bias shows."""
+        sets, _, *rest = increments.shape
+        return increments.reshape(sets, -1, factor, *rest).sum(axis=2) / factor**0.5
 
 
-def draw_shifts(count: int, dimensions: int, rng: np.random.Generator) -> Shifts:
-    # The first coordinate matters most, and its tails hold most of a quasi-random mean's error, so it is
-    # drawn too wide and weighted back. Where other coordinates add noise, the weights amplify that, so
-    # less is better. A random width keeps independent means of a jump from agreeing by chance.
-    widths = (1.4 if dimensions == 1 else 1.0) + 0.4 * rng.random((count, 1))
-    return Shifts(rng.integers(2**_BITS, size=(count, min(dimensions, _SOBOL_DIMENSIONS), 1), dtype=np.int32), widths)
+class Noise:
+    """The scheme's channel, and then the effects'."""
 
+    def __init__(self, parts: int, channels: Sequence[Channel]):
+        self.parts, self.channels = parts, tuple(channels)
+        """`parts` is the number of intervals that the scheme cuts a step into."""
+        ends = list(accumulate(channel.width for channel in channels))
+        self.width = ends[-1]
+        self._columns = [slice(end - channel.width, end) for channel, end in zip(channels, ends, strict=True)]
 
-def quasi_random(
-    shifts: Shifts,
-    blocks: np.ndarray,
-    shape: tuple[int, int, int],
-    total: int,
-    rng: np.random.Generator,
-    dtype: type,
-    on_device: bool = False,
-) -> tuple[Any, Any]:
-    """Standardised increments `[sets, *shape]`, where `shape` is intervals, noises and paths, and the paths' weights.
+    def coarsen(self, increments: Increments, factor: int) -> Increments:
+        if factor == 1:
+            return increments
+        pairs = zip(self.channels, self._columns, strict=True)
+        parts = [channel.coarsen(increments[:, :, columns], factor) for channel, columns in pairs]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
-    Set i is block `blocks[i]` of `total` points under shift i. The weighted mean over any one block is unbiased.
-    `rng` supplies the finest detail of long paths, beyond the Sobol points' dimensions. On the device this is
-    several times faster, but each new shape is compiled.
-    """
-    (intervals, noises, paths), (sets, leading, _) = shape, shifts.bits.shape
-    points = _sobol(leading, total // 2).reshape(leading, -1, paths // 2)
-    points = points.transpose(1, 0, 2) if total == paths else points[:, blocks].transpose(1, 0, 2)
-    widths: np.ndarray = shifts.widths.astype(dtype)
-    if on_device:
-        return _on_device(points, shifts.bits, widths, seed_words(rng), intervals, noises)
-    detail = rng.standard_normal((sets, intervals * noises - leading, paths // 2))
-    normals: np.ndarray = np.concatenate(
-        [ndtri(((points ^ shifts.bits) + 0.5) / 2**_BITS), detail], axis=1, dtype=dtype
-    )
-    return _increments(np, normals, widths, intervals)
-
-
-def seed_words(rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(2**32, size=2, dtype=np.uint32)
-
-
-@partial(jax.jit, static_argnums=(1, 2))
-def pseudo_random(words: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    return jax.random.normal(jax.random.wrap_key_data(words, impl="threefry2x32"), shape, dtype)
-
-
-@partial(jax.jit, static_argnums=(4, 5))
-def _on_device(points: Array, bits: Array, widths: Array, words: Array, intervals: int, noises: int) -> tuple[Any, Any]:
-    shifted = points ^ bits
-    # Each ends in a division, after which XLA stores the result instead of computing it again for every reader.
-    if widths.dtype == np.float64:
-        normals = jax.lax.erf_inv((shifted + 0.5) / 2 ** (_BITS - 1) - 1) / np.sqrt(0.5)
-    else:
-        # Single precision cannot tell the largest points from 1, so the upper half is mirrored onto the lower.
-        lower = jnp.minimum(shifted, 2**_BITS - 1 - shifted)
-        signs = jnp.where(lower < shifted, -1, 1)
-        normals = jax.scipy.special.ndtri((lower.astype(widths.dtype) + 0.5) / 2**_BITS) / signs
-    sets, leading, half = normals.shape
-    if leading < intervals * noises:
-        detail = pseudo_random(words, (sets, intervals * noises - leading, half), widths.dtype)
-        normals = jnp.concatenate([normals, detail], axis=1)
-    return _increments(jnp, normals, widths, intervals)
-
-
-def _increments(xp: Any, normals: Any, widths: Any, intervals: int) -> tuple[Any, Any]:
-    """With `xp` either NumPy or JAX's."""
-    sets, dimensions, half = normals.shape
-    weights = widths * xp.exp(normals[:, 0] ** 2 * (1 - widths**2) / 2)
-    normals = normals * xp.where(np.arange(dimensions) == 0, widths, 1)[..., None]
-    increments = _bridge(xp, normals.reshape(sets, intervals, -1, half))
-    return xp.concatenate([increments, -increments], axis=-1), xp.concatenate([weights, weights], axis=-1)
-
-
-def _bridge(xp: Any, normals: Any) -> Any:
-    """Increments of a path whose end comes from the first normal, its middle from the second, and so on."""
-    sets, intervals, *rest = normals.shape
-    if intervals == 1:
-        return normals
-    if xp is jnp and intervals <= _LONGEST_MATRIX:
-        matrix = _bridge(np, np.eye(intervals, dtype=normals.dtype)[None, :, None])[0, :, 0]
-        return (matrix @ normals.reshape(sets, intervals, -1)).reshape(normals.shape)
-    path = xp.concatenate([xp.zeros((sets, 1, *rest), normals.dtype), normals[:, :1] * intervals**0.5], axis=1)
-    times = np.array([0, intervals])
-    while (known := len(times)) <= intervals:
-        order = np.argsort(times)
-        wide = np.diff(times[order]) > 1
-        left, right = order[:-1][wide], order[1:][wide]
-        middle = (times[left] + times[right]) // 2
-        share = ((middle - times[left]) / (times[right] - times[left])).astype(path.dtype)[:, None, None]
-        spread = np.sqrt(share * (times[right] - middle).astype(path.dtype)[:, None, None])
-        fresh = (
-            (1 - share) * path[:, left] + share * path[:, right] + spread * normals[:, known - 1 :][:, : len(middle)]
-        )
-        path, times = xp.concatenate([path, fresh], axis=1), np.concatenate([times, middle])
-    return xp.diff(path[:, np.argsort(times)], axis=1)
-
-
-def coarsen(increments: np.ndarray, factor: int) -> np.ndarray:
-    """The same paths on intervals that are `factor` times as long."""
-    if factor == 1:
-        return increments
-    sets, _, *rest = increments.shape
-    return increments.reshape(sets, -1, factor, *rest).sum(axis=2) / factor**0.5
-
-
-def padded(increments: Any, intervals: int) -> Any:
-    """With zeros up to this many intervals."""
-    if increments.shape[1] == intervals:
-        return increments
-    if isinstance(increments, Array):
-        return jnp.pad(increments, [(0, 0), (0, intervals - increments.shape[1]), (0, 0), (0, 0)])
-    # Unlike np.pad, this leaves the memory that is never read untouched.
-    longer = np.zeros((len(increments), intervals, *increments.shape[2:]), increments.dtype)
-    longer[:, : increments.shape[1]] = increments
-    return longer
+    def split(self, normals: Normals) -> tuple[Normals, dict[str, Any]]:
+        """The scheme's normals, and by name each other channel's increments over the whole step."""
+        others = zip(self.channels[1:], self._columns[1:], strict=True)
+        whole = {channel.name: normals[:, columns].sum(axis=0) / math.sqrt(self.parts) for channel, columns in others}
+        return normals[:, self._columns[0]], whole

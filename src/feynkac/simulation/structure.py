@@ -11,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation
 from feynkac.simulation.graph import Graph, Node, TooLarge, compute
+
+UNBIASED = math.inf
+"""The weak order of a part whose steps may have any length."""
 
 _MOST_OPERATIONS = 1_500_000
 _ANY_DEGREE = 0b1111
@@ -74,15 +77,17 @@ class Structure:
     """The component, if there is one, whose square root times a constant is every entry of the diffusion."""
 
 
-def analyse(problem: Problem) -> Structure:
+def analyse(equation: Equation) -> Structure:
     def coefficients(point: Array, state: Array, elapsed: Array) -> list[Array]:
-        scope = problem.scope(point, state, elapsed)
-        matrices = [problem.terms[key](scope) if key in problem.terms else 0.0 for key in ("diffusion", "correlation")]
-        scalars = [problem.scalar(key, scope) for key in ("killing", "source")]
-        return [problem.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
+        scope = equation.scope(point, state, elapsed)
+        matrices = [
+            equation.terms[key](scope) if key in equation.terms else 0.0 for key in ("diffusion", "correlation")
+        ]
+        scalars = [equation.scalar(key, scope) for key in ("killing", "source")]
+        return [equation.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
 
-    n = problem.dimension
-    shapes = [jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(problem.columns),), (n,), ()]]
+    n = equation.dimension
+    shapes = [jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(equation.columns),), (n,), ()]]
     try:
         graph = Graph(coefficients, *shapes, limit=_MOST_OPERATIONS)
     except TooLarge:

@@ -1,5 +1,6 @@
 """Everything that a run needs to go on as if it had never stopped."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from feynkac.model import storage
 from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
 from feynkac.training.descent import State
-from feynkac.training.plan import Plan, make_plan
+from feynkac.training.plan import Plan
+from feynkac.training.recipes import recipe_for
 from feynkac.training.settings import Settings
 
 
@@ -29,14 +31,15 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     curve: list[tuple[float, int, float]] = field(default_factory=list)
-    full_steps: float = 0.0
-    """The steps so far, each counted by its share of the largest learning rate."""
+    full_steps: float = math.inf
+    """The steps so far, each counted by its share of the largest learning rate. Infinite if unknown."""
     fingerprints: Fingerprints = field(default_factory=dict)
 
     @classmethod
     def at_start(cls, problem: Problem, settings: Settings) -> "Position":
-        plan = make_plan(problem, settings)
-        return cls(problem.to_dict(), problem.functions, settings, plan, fingerprints=problem.fingerprints)
+        plan = recipe_for(settings).plan(problem.task)
+        fingerprints = problem.equation.fingerprints
+        return cls(problem.to_dict(), problem.functions, settings, plan, full_steps=0, fingerprints=fingerprints)
 
     def check_problem(self, problem: Problem, whose: str, remedy: str) -> None:
         if difference := problem.difference_from(self.problem, self.functions, self.fingerprints):

@@ -11,12 +11,12 @@ import numpy as np
 
 from feynkac import hardware
 from feynkac.cores import WORKERS
+from feynkac.estimation.checks import explain_failure
+from feynkac.estimation.simulator import simulator_for
 from feynkac.model.record import Labels
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation
 from feynkac.problem.region import Draw, draw_inside
-from feynkac.problem.sampling import mixed_points, uniform_points
-from feynkac.simulation.checks import explain_failure
-from feynkac.simulation.simulator import simulator_for
+from feynkac.problem.sampling import mixed_points
 from feynkac.training.team import Team
 
 # Points that share one draw of noise. Sharing saves drawing it, and costs little while a batch has several draws.
@@ -40,14 +40,24 @@ def network_seconds(weights: int) -> float:
 
 
 class LabelSource:
-    def __init__(self, problem: Problem, labels: Labels, batch: int, weights: int = 0, devices: int = 1):
-        """The batch is shared out among the devices, rounded up to whole runs of points."""
+    def __init__(
+        self,
+        equation: Equation,
+        labels: Labels,
+        batch: int,
+        weights: int = 0,
+        devices: int = 1,
+        sampler: Draw = mixed_points,
+        plain_paths: bool = False,
+    ):
+        """The batch is shared out among the devices, rounded up to whole runs of points. See also `Recipe`."""
+        self.sampler, self.plain_paths = sampler, plain_paths
         batch = -(-batch // (devices * labels.reuse)) * labels.reuse
-        self.problem, self.labels, self.batch = problem, labels, batch
-        self.simulator = simulator = simulator_for(problem, labels.scheme, labels.double)
-        self.sharing = 1 if labels.paths == 1 else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
+        self.equation, self.labels, self.batch = equation, labels, batch
+        self.simulator = simulator = simulator_for(equation, labels.scheme, labels.double)
+        self.sharing = 1 if plain_paths else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
         path_steps = labels.paths * labels.time_steps
-        numbers = len(problem.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
+        numbers = len(equation.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
         seconds = path_steps * simulator.seconds / labels.reuse + network_seconds(weights)
         most = min(_MOST_NUMBERS * simulator.hardware.memory // numbers, _MOST_SECONDS // seconds)
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
@@ -56,11 +66,11 @@ class LabelSource:
 
     def draw(self, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points in runs that can reuse one set of paths."""
-        problem, reuse = self.problem, self.labels.reuse
-        points = draw_inside(problem, draw, count // reuse, rng)
+        equation, reuse = self.equation, self.labels.reuse
+        points = draw_inside(equation, draw, count // reuse, rng)
         if reuse > 1:
-            points, late = np.repeat(points, reuse, axis=0), problem.late_columns
-            points[:, late] = draw(problem.box, count, rng)[:, late]
+            points, payoff_only = np.repeat(points, reuse, axis=0), equation.payoff_only_columns
+            points[:, payoff_only] = draw(equation.box, count, rng)[:, payoff_only]
         return points
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> Chunk:
@@ -69,12 +79,13 @@ class LabelSource:
         groups = points.reshape(-1, self.sharing, points.shape[-1])
         # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
         largest = 0.0
-        for factor in (1,) if self.simulator.exact else (1, 2, 8):
-            values, masses = map(np.ravel, self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse))
+        for factor in (1,) if self.simulator.unbiased else (1, 2, 8):
+            found = self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths)
+            values, masses = map(np.ravel, found)
             sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)
             # A sharp peak of the solution is as high with shorter steps, where a blown-up path is not.
-            if not wild.any() and not self.simulator.exact and not largest / 100 < sizes.max() < 100 * largest:
+            if not wild.any() and not self.simulator.unbiased and not largest / 100 < sizes.max() < 100 * largest:
                 usual, largest = np.quantile(sizes, 0.99), sizes.max()
                 wild = (sizes / 1e6 > usual) & (usual > 0)
             if not wild.any():
@@ -84,8 +95,7 @@ class LabelSource:
     def chunk(self, seed: int, number: int, rank: int = 0) -> Chunk:
         """Labelled points, with leading axes `[steps, batch]`. Each device's rank has points and noise of its own."""
         rng = np.random.default_rng([seed, 1, number, rank])
-        draw = uniform_points if self.labels.paths == 1 else mixed_points
-        points = self.draw(draw, self.size, rng).astype(self.simulator.dtype)
+        points = self.draw(self.sampler, self.size, rng).astype(self.simulator.dtype)
         return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
 
     def stream(self, seed: int, first: int, team: Team) -> Generator[tuple[Chunk, ...], None, None]:

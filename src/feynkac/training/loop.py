@@ -15,20 +15,19 @@ import numpy as np
 from feynkac.errors import NumericalError, located
 from feynkac.files import PathLike
 from feynkac.interrupts import Interruption
-from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model
 from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Weights
 from feynkac.precision import precision
-from feynkac.problem.problem import Problem
-from feynkac.problem.sampling import mixed_points
+from feynkac.problem.hints import Task
 from feynkac.training.checkpoint import Position, checkpoint_path, write_checkpoint
-from feynkac.training.descent import WARM_UP_STEPS, Descent
+from feynkac.training.descent import Descent
 from feynkac.training.endings import Interrupted, OutOfTime, unfinished_path
+from feynkac.training.examiner import Examiner
 from feynkac.training.labels import Chunk, LabelSource
 from feynkac.training.monitor import Monitor
+from feynkac.training.recipes import WARM_UP_STEPS, recipe_for
 from feynkac.training.team import Team
-from feynkac.validation.validate import measure
 
 log = logging.getLogger("feynkac")
 
@@ -50,7 +49,8 @@ class Progress:
 class Loop:
     def __init__(
         self,
-        problem: Problem,
+        task: Task,
+        examiner: Examiner,
         team: Team,
         position: Position,
         arrays: list[np.ndarray],
@@ -59,12 +59,15 @@ class Loop:
         progress: Callable[[Progress], None] | None,
         interruption: Interruption,
     ):
-        self.problem, self.team, self.position, self.output, self.progress = problem, team, position, output, progress
+        self.task, self.examiner, self.team = task, examiner, team
+        self.position, self.output, self.progress = position, output, progress
         self.settings, self.plan = position.settings, position.plan
         self.origin = started - position.seconds
         self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
-        self.source = LabelSource(problem, self.plan.labels, self.plan.batch, self.plan.network.size, len(team.devices))
-        self.descent = Descent(problem, self.plan, self.settings, team)
+        self.recipe, plan = recipe_for(self.settings), self.plan
+        sizes = plan.batch, plan.network.size, len(team.devices)
+        self.source = LabelSource(task.equation, plan.labels, *sizes, self.recipe.sampler(), self.recipe.plain_paths)
+        self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
         self.monitor = Monitor(self.source, self.descent, self.settings.seed)
         state = self.descent.initial_state()
         self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
@@ -100,7 +103,7 @@ class Loop:
             if self.stopped or not finished:
                 allowed = _HURRIED_VALIDATION_SECONDS
             with located("the model is trained, but its error could not be measured"):
-                self._validate(model, allowed, self.settings.seed)
+                self.examiner.validate(model, allowed, self.settings.seed)
         self.stopped = bool(self.team.largest(self.interruption.requested)[0])
         if self.stopped or not finished:
             return self._end_unfinished(model, vacant)
@@ -146,11 +149,11 @@ class Loop:
                 if self.share < min(next_reading, 1):
                     continue
                 next_reading = self.share + 1 / _READINGS
-                error, target = self.team.led(self._read, float), self.settings.target
+                error, target = self.team.by_leader(self._read, float), self.settings.target
                 self.curve.append((self.seconds, self.step, error))
                 if target and error < target and self.seconds > next_trial and self.share < 1:
                     model = self._model()
-                    if self._meets(model, target):
+                    if self.examiner.meets(model, target, max(5.0, self.seconds / 4), self.settings.seed + self.step):
                         return model
                     self._tick()
                     next_trial = 1.5 * self.seconds
@@ -160,7 +163,7 @@ class Loop:
         points, labels, _ = chunks[0]
         ahead = np.arange(len(points))
         shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
-        rates = self.descent.rates(self.step + ahead, shares)
+        rates = self.plan.rate * self.recipe.schedule(self.step + ahead, shares)
         count = min(len(points), (self.settings.steps or 2**62) - self.step)
         with precision(self.plan.labels.double):
             batches = self.team.spread(chunks)
@@ -169,12 +172,12 @@ class Loop:
             flat = points.reshape(-1, points.shape[-1])
             bad = ~np.isfinite(self.descent.predict(self.team.local(self.state.weights | self.state.statistics), flat))
             if bad.any():
-                where = self.problem.box.describe(flat[bad.argmax()])
+                where = self.task.equation.box.describe(flat[bad.argmax()])
                 cause = f"initial, boundary, features or output is not finite at {where}"
             else:
                 largest = f"{np.abs(labels).max():.3g}"
                 cause = f"the weights overflowed on labels as large as {largest}; lower the rate, or narrow the ranges"
-                cause += ", and keep training.weight finite and 0 or more" * ("weight" in self.problem.terms)
+                cause += ", and keep training.weight finite and 0 or more" * bool(self.task.hints.weight)
             raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
         self.state, self.step = state, self.step + count
         self.full_steps += float(rates[:count].sum()) / self.plan.rate
@@ -184,19 +187,6 @@ class Loop:
         if self.progress:
             self.progress(Progress(min(self.share, 1.0), self.seconds, self.step, error))
         return error
-
-    def _meets(self, model: Model, target: float) -> bool:
-        """By simulation, so that a known solution has no say in when training ends. It serves the record afterwards."""
-        seconds, seed = max(5.0, self.seconds / 4), self.settings.seed + self.step
-        self._validate(model, seconds, seed, use_exact=False)
-        met = model.measured().scaled_error < target
-        if met and self.problem.has_exact:
-            self._validate(model, seconds, seed)
-        return met
-
-    def _validate(self, model: Model, seconds: float, seed: int, use_exact: bool = True) -> None:
-        seconds = min(seconds, self.team.longest_wait)
-        model.accuracy = self.team.led(lambda: measure(model, seconds, seed, use_exact)[0], Accuracy)
 
     def _checkpoint(self) -> None:
         if self.output is not None:
@@ -219,10 +209,4 @@ class Loop:
             list(self.curve),
             {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
         )
-        model = Model(self.problem, plan.network, plan.form, self.weights, record)
-        points = mixed_points(self.problem.box, 2048, np.random.default_rng(0))
-        for row in np.flatnonzero(~np.isfinite(model.evaluate(points)))[:1]:
-            raise NumericalError(
-                f"the model is not finite at {self.problem.box.describe(points[row])}, so it was not saved"
-            )
-        return model
+        return self.examiner.model(self.weights, record)

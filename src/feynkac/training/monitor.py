@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from feynkac.batches import padded
+from feynkac.estimation.steps import robust_scale
 from feynkac.networks.multilevel import Weights
 from feynkac.problem.sampling import uniform_points
-from feynkac.simulation.steps import robust_scale
 from feynkac.training.descent import Descent
 from feynkac.training.labels import LabelSource
 
@@ -30,7 +31,7 @@ class Monitor:
         predicted = self.descent.predict(weights, self.points).astype(float)
         size, count = self.source.size, len(self.points)
         for _ in range(1 if self.replicates else 2):
-            chunk = self.source.simulate(np.resize(self.points, (size, self.points.shape[1])), self.rng)
+            chunk = self.source.simulate(padded(self.points, size), self.rng)
             values, masses = (part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:])
             self.origin = self.origin if self.replicates else values[0]
             self.sums += [(masses * (values - self.origin) ** power).sum(axis=0) for power in range(3)]

@@ -1,6 +1,7 @@
 """The defaults: from a problem's structure and a short pilot simulation to everything a run needs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
@@ -8,15 +9,15 @@ import numpy as np
 
 from feynkac import hardware
 from feynkac.errors import FeynkacError
+from feynkac.estimation.checks import check_box
+from feynkac.estimation.simulator import Simulator, simulator_for
+from feynkac.estimation.steps import Tolerance, choose_steps
 from feynkac.model.form import Form
 from feynkac.model.record import Labels
 from feynkac.networks.multilevel import Network
-from feynkac.problem.problem import Problem
+from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
-from feynkac.simulation.checks import check_box
-from feynkac.simulation.simulator import Simulator, simulator_for
-from feynkac.simulation.steps import Tolerance, choose_steps
 from feynkac.training.labels import LabelSource, network_seconds
 from feynkac.training.scales import fit_form
 from feynkac.training.settings import Settings
@@ -37,57 +38,59 @@ class Plan:
     rate: float
 
 
-def make_plan(problem: Problem, settings: Settings) -> Plan:
-    box, rng = problem.box, np.random.default_rng([settings.seed, 0])
-    if not box.free.size:
+Planner = Callable[[Task, Settings, np.random.Generator], Plan]
+
+
+def make_plan(task: Task, settings: Settings, planner: Planner) -> Plan:
+    """A recipe's plan, with the checks that all need."""
+    rng = np.random.default_rng([settings.seed, 0])
+    if not task.equation.box.free.size:
         raise FeynkacError("every input is fixed, so there is nothing to learn; give one a range, or simulate")
-    check_box(problem, rng)
-    functions = bool(set(problem.functions) - {"exact"})
-    if settings.recipe == "paper":
-        plan = _paper_plan(problem, settings, functions)
-    else:
-        size = np.maximum(abs(box.low), abs(box.high))
-        narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
-        extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-        plan = _default_plan(problem, settings, bool(narrow or extreme or functions), rng)
-        form = plan.form
-        if not plan.labels.double and not max(1e-12, abs(form.mean) / _LARGE_OFFSET) < form.deviation < 1e12:
-            plan = _default_plan(problem, settings, True, rng)
+    check_box(task.equation, rng)
+    plan = planner(task, settings, rng)
     if plan.network.size > MAX_WEIGHTS:
         raise FeynkacError(f"the network would have {plan.network.size:,} weights; the limit is {MAX_WEIGHTS:,}")
     return plan
 
 
-def _paper_plan(problem: Problem, settings: Settings, double: bool) -> Plan:
-    exact = simulator_for(problem, None, double).exact
-    simulator = simulator_for(problem, settings.scheme or (None if exact else "euler"), double)
-    labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.exact else 25), 1, double, None)
-    inputs = len(problem.box.free)
+def paper_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan:
+    equation, double = task.equation, bool(task.equation.functions)
+    unbiased = simulator_for(equation, None, double).unbiased
+    simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
+    labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.unbiased else 25), 1, double, None)
+    inputs = len(equation.box.free)
     network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
-    return Plan(
-        labels,
-        network,
-        Form("paper"),
-        settings.batch or 1024 * hardware.current().batch * jax.device_count(),
-        settings.rate or 1e-3,
-    )
+    batch = settings.batch or 1024 * hardware.current().batch * jax.device_count()
+    return Plan(labels, network, Form("paper"), batch, settings.rate or 1e-3)
 
 
-def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
-    simulator, chosen = simulator_for(problem, settings.scheme, double), problem.document.training
+def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan:
+    """In single precision, unless the inputs or the solution would lose too many digits in it."""
+    box = task.equation.box
+    size = np.maximum(abs(box.low), abs(box.high))
+    narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
+    extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
+    plan = _plan_in(task, settings, bool(narrow or extreme or task.equation.functions), rng)
+    if plan.labels.double or max(1e-12, abs(plan.form.mean) / _LARGE_OFFSET) < plan.form.deviation < 1e12:
+        return plan
+    return _plan_in(task, settings, True, rng)
+
+
+def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
+    equation, chosen = task.equation, task.hints
+    simulator = simulator_for(equation, settings.scheme, double)
     if fixed := settings.sde_steps or chosen.sde_steps:
         steps, bias = fixed, None
     else:
-        found = choose_steps(
-            simulator, draw_inside(problem, mixed_points, 128, rng), _tolerance(simulator, settings), rng
-        )
+        points = draw_inside(equation, mixed_points, 128, rng)
+        found = choose_steps(simulator, points, _tolerance(simulator, task.features, settings), rng)
         steps, bias = found.count, found.bias
 
-    inputs, reuse = problem.features, 2 ** round(math.log2(chosen.reuse or 1))
+    inputs, reuse = task.features, 2 ** round(math.log2(chosen.reuse or 1))
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
     effort = _effort(settings)
     width = chosen.width or (32 if effort < 100 or inputs <= 5 else 48 if effort < 1000 else 64 if effort < 1e4 else 96)
-    network = Network(Form("free").inputs(problem), width, 3 if inputs <= 64 else 2, layout=settings.network)
+    network = Network(Form("free").inputs(task), width, 3 if inputs <= 64 else 2, layout=settings.network)
     # Labels get a little more of the time than the network does. Where the fewest paths already take longer,
     # smaller batches give the optimiser more steps for the same labels.
     balanced = 1.5 * reuse * network_seconds(network.size) / (steps * simulator.seconds)
@@ -97,9 +100,9 @@ def _default_plan(problem: Problem, settings: Settings, double: bool, rng: np.ra
     labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias, reuse)
     rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
-    source = LabelSource(problem, labels, batch, network.size, jax.device_count())
+    source = LabelSource(equation, labels, batch, network.size, jax.device_count())
     points = source.draw(uniform_points, source.size, rng)
-    form = fit_form(simulator, points, source.simulate(points, rng).values, rng)
+    form = fit_form(task, simulator, points, source.simulate(points, rng).values, rng)
     return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
 
 
@@ -109,9 +112,8 @@ def _effort(settings: Settings) -> float:
     return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
 
 
-def _tolerance(simulator: Simulator, settings: Settings) -> Tolerance:
+def _tolerance(simulator: Simulator, inputs: int, settings: Settings) -> Tolerance:
     """A bias that stays well under the scaled error that the run can reach."""
-    inputs = simulator.problem.features
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.

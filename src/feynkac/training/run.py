@@ -19,6 +19,7 @@ from feynkac.interrupts import Interruption, watching_interrupts
 from feynkac.model.model import Model, load_model
 from feynkac.problem.problem import Problem
 from feynkac.training.checkpoint import Position, checkpoint_path, read_checkpoint
+from feynkac.training.examiner import Examiner
 from feynkac.training.loop import Loop, Progress
 from feynkac.training.settings import Settings
 from feynkac.training.team import Team
@@ -56,7 +57,7 @@ def train(
     chosen = Settings(**given)
     if output is None and resume:
         raise FeynkacError("resume needs the output path of the run to continue")
-    problem.check_unchanged()
+    problem.equation.check_unchanged()
     check_not_forked()
     team = Team()
     arrays: list[np.ndarray] = []
@@ -71,13 +72,16 @@ def train(
             return position
 
         team.meet()
-        position = team.led(begin, Position | None)
+        position = team.by_leader(begin, Position | None)
         if position is None:
             with team.leaders_file(Path(output or "")) as path:
                 return team.together(lambda: load_model(path, problem))
         team.together(lambda: position.check_problem(problem, "process 0 has", "give all processes the same"))
         own_output = output if team.leads else None
-        return Loop(problem, team, position, arrays, started, own_output, progress, interruption).finish()
+        examiner = Examiner(problem, position.plan, team)
+        return Loop(
+            problem.task, examiner, team, position, arrays, started, own_output, progress, interruption
+        ).finish()
 
 
 def _begin(

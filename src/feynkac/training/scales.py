@@ -11,25 +11,26 @@ import numpy as np
 from jax import Array
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.steps import robust_scale
 from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope, knows_initial, own_features
 from feynkac.model.rounding import CannotRound, rounded_initial
 from feynkac.precision import precision
-from feynkac.problem.problem import Problem
+from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
-from feynkac.simulation.simulator import Simulator
-from feynkac.simulation.steps import robust_scale
 
 # No shift, and a width that is next to nothing.
 _SHARP: Any = (0.0, 1e-15)
 
 
-def _feature_scales(problem: Problem, rng: np.random.Generator) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    points = draw_inside(problem, mixed_points, 2048, rng)
+def _feature_scales(task: Task, rng: np.random.Generator) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    points = draw_inside(task.equation, mixed_points, 2048, rng)
     with precision(True):
-        features = np.asarray(jax.jit(jax.vmap(partial(own_features, problem)))(points))
+        features = np.asarray(jax.jit(jax.vmap(partial(own_features, task)))(points))
     for row, column in np.argwhere(~np.isfinite(features))[:1]:
-        raise FeynkacError(f"training.features: entry {column} is not finite at {problem.box.describe(points[row])}")
+        where = task.equation.box.describe(points[row])
+        raise FeynkacError(f"training.features: entry {column} is not finite at {where}")
     # A feature that is constant but for rounding must not have that rounding blown up.
     spreads = np.maximum(features.std(axis=0), 1e-3 * np.abs(features).max(axis=0))
     return tuple(features.mean(axis=0).tolist()), tuple(np.where(spreads > 0, spreads, 1.0).tolist())
@@ -37,11 +38,11 @@ def _feature_scales(problem: Problem, rng: np.random.Generator) -> tuple[tuple[f
 
 def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
     """Whether the rounded initial function is finite and, as its widths vanish, is the initial function."""
-    problem = simulator.problem
+    equation = simulator.equation
 
     def both(point: Array) -> tuple[Array, Array]:
-        scope = anchor_scope(problem, point)
-        return problem.scalar("initial", scope), rounded_initial(problem, scope, lambda _: _SHARP)
+        scope = anchor_scope(equation, point)
+        return equation.scalar("initial", scope), rounded_initial(equation, scope, lambda _: _SHARP)
 
     try:
         with precision(simulator.double):
@@ -52,43 +53,49 @@ def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
     return bool(np.isfinite(rounded).all() and differs.mean() < 0.005)
 
 
-def fit_form(simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Form:
+def fit_form(
+    task: Task, simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+) -> Form:
     """From a pilot of labelled points."""
-    problem = simulator.problem
-    anchored = "output" not in problem.terms and knows_initial(problem) and _can_anchor(simulator, points[:1024])
+    equation = simulator.equation
+    anchored = not task.hints.output and knows_initial(equation) and _can_anchor(simulator, points[:1024])
 
     def read(point: Array, state: Array | None) -> tuple[Array, Array, Array]:
-        scope = anchor_scope(problem, point) if state is None else problem.scope(point, state, 0.0)
+        scope = anchor_scope(equation, point) if state is None else equation.scope(point, state, 0.0)
         switches = [jnp.zeros(0)]
 
         def note(switch: Array) -> tuple[Array, Array]:
             switches.append(jnp.ravel(switch)[: None if switch.size <= MOST_SEPARATE else 1])
             return _SHARP
 
-        initial = rounded_initial(problem, scope, note) if anchored else jnp.zeros(())
-        return (initial, jnp.concatenate(switches), problem.walls(scope) if "inside" in problem.terms else jnp.zeros(0))
+        initial = rounded_initial(equation, scope, note) if anchored else jnp.zeros(())
+        return (
+            initial,
+            jnp.concatenate(switches),
+            equation.walls(scope) if "inside" in equation.terms else jnp.zeros(0),
+        )
 
     def probe(point: Array, normals: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         dynamics = simulator.dynamics(point)
-        shaken = dynamics.start + math.sqrt(problem.box.high[0]) * dynamics.noise(dynamics.start, 0.0, normals)
+        shaken = dynamics.start + math.sqrt(equation.box.high[0]) * dynamics.noise(dynamics.start, 0.0, normals)
         return read(point, None), read(point, shaken)
 
     points, pilot = points[:1024], labels[:1024].astype(float)
-    normals = rng.standard_normal((len(points), problem.noises), simulator.dtype)
+    normals = rng.standard_normal((len(points), equation.noises), simulator.dtype)
     with precision(simulator.double):
         here, shaken = jax.device_get(jax.jit(jax.vmap(probe))(points.astype(simulator.dtype), normals))
     switches, walls = (
         tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True)) for k in (1, 2)
     )
     deviation = robust_scale(pilot) or 1.0
-    form = Form("output" if "output" in problem.terms else "free", float(pilot.mean()), deviation, deviation, (), walls)
-    form = replace(form, heads=problem.document.training.outputs or 1)
-    if "features" in problem.terms:
-        centres, spreads = _feature_scales(problem, rng)
+    form = Form("output" if task.hints.output else "free", float(pilot.mean()), deviation, deviation, (), walls)
+    form = replace(form, heads=task.hints.outputs or 1)
+    if task.hints.features:
+        centres, spreads = _feature_scales(task, rng)
         form = replace(form, centres=centres, spreads=spreads)
     if not anchored:
         return replace(form, walls=() if form.kind == "output" else walls)
-    change = (pilot - here[0]) / np.maximum(points[:, 0] / problem.box.high[0], 0.2)
+    change = (pilot - here[0]) / np.maximum(points[:, 0] / equation.box.high[0], 0.2)
     residual = max(math.sqrt(np.mean(change**2)), 1e-3 * deviation)
     return replace(form, kind="anchored", residual=residual, switches=switches)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from feynkac.networks.multilevel import Weights
@@ -13,6 +14,8 @@ _MEMORY = 0.99
 _COVARIANCE_MEMORY = 0.97
 # A longer side is not rotated, as its products would cost more than the network's own.
 _LONGEST_SIDE = 320
+# Covariances change slowly, and updating them costs half as much as a gradient.
+_OBSERVE_EVERY = 4
 
 
 class Moments(NamedTuple):
@@ -28,7 +31,21 @@ class Moments(NamedTuple):
 State = dict[str, Moments]
 
 
-def initialise(weights: Weights) -> State:
+def scale_by_soap(refresh_every: int) -> optax.GradientTransformationExtraArgs:
+    """Its update takes the `step`, counted from 0. The bases turn at the end of each `refresh_every` steps."""
+
+    def update(
+        gradients: Weights, state: State, params: Weights | None = None, *, step: Array
+    ) -> tuple[Weights, State]:
+        directions, state = _directions(gradients, state, step)
+        phase = step % refresh_every
+        state = jax.lax.cond(phase % _OBSERVE_EVERY == 0, _observe, lambda _, same: same, gradients, state)
+        return directions, jax.lax.cond(phase == refresh_every - 1, _refresh, lambda same: same, state)
+
+    return optax.GradientTransformationExtraArgs(_initialise, update)
+
+
+def _initialise(weights: Weights) -> State:
     def moments(name: str, array: Array) -> Moments:
         matrix = name in ("first", "hidden", "last")
         rows, columns = (
@@ -48,7 +65,7 @@ def _rotate(array: Array, rows: Array | None, columns: Array | None) -> Array:
     return array if columns is None else array @ columns
 
 
-def directions(gradients: Weights, state: State, step: Array) -> tuple[Weights, State]:
+def _directions(gradients: Weights, state: State, step: Array) -> tuple[Weights, State]:
     """The directions to descend along at a step counted from 0, each entry of size about 1."""
     found, new = {}, {}
     count = step.astype(jnp.float32) + 1
@@ -63,7 +80,7 @@ def directions(gradients: Weights, state: State, step: Array) -> tuple[Weights, 
     return found, new
 
 
-def observe(gradients: Weights, state: State) -> State:
+def _observe(gradients: Weights, state: State) -> State:
     """Take a gradient into the covariances."""
 
     def update(gradient: Array, moments: Moments) -> Moments:
@@ -76,7 +93,7 @@ def observe(gradients: Weights, state: State) -> State:
     return {name: update(gradient, state[name]) for name, gradient in gradients.items()}
 
 
-def refresh(state: State) -> State:
+def _refresh(state: State) -> State:
     """Turn the bases towards the covariances' eigenvectors, by one step of orthogonal iteration."""
 
     def update(moments: Moments) -> Moments:

@@ -96,7 +96,7 @@ class Team:
             raise FeynkacError(f"process {failed - 1:.0f} failed; its message names the cause")
         return result
 
-    def led(self, compute: Callable[[], Result], kind: Any) -> Result:
+    def by_leader(self, compute: Callable[[], Result], kind: Any) -> Result:
         """What the leader alone computes, of a type that JSON can carry."""
         if self._alone:
             return compute()
@@ -112,7 +112,7 @@ class Team:
         if self._alone:
             yield path
             return
-        content = bytes.fromhex(self.led(lambda: path.read_bytes().hex(), str))
+        content = bytes.fromhex(self.by_leader(lambda: path.read_bytes().hex(), str))
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, path.name)).write_bytes(content)
             yield copy

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.estimation.steps import SHARING
 from feynkac.model.accuracy import EARLY_SHARE, DerivativeErrors
 from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.box import Box
 from feynkac.problem.region import draw_inside
-from feynkac.simulation.steps import SHARING
-from feynkac.validation.reference import SimulatedReference, hidden, mean_and_variance, rms
+from feynkac.validation.reference import SimulatedReference, masked_by_noise, mean_and_variance, rms
 
 # Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
 _BUMP = 0.03
@@ -29,11 +29,12 @@ def derivative_errors(
     names = [name for name, input in box.inputs.items() if not input.fixed]
     count = 4096 // len(names) if reference is None else _TRIPLES * max(1, min(8, 40 // len(names)))
     columns = np.concatenate([rng.choice(box.locate_free(name), count) for name in names])
-    centres = draw_inside(model.problem, _away_from_faces, len(columns), rng)
+    centres = draw_inside(model.problem.equation, _away_from_faces, len(columns), rng)
     along = np.arange(len(box.columns)) == columns[:, None]
     if reference is None:
+        assert model.problem.known
         found = _directional(partial(model.at_point, model.weights), centres, along)
-        truth, noise = _directional(model.problem.exact, centres, along), np.zeros((2, len(centres)))
+        truth, noise = _directional(model.problem.known, centres, along), np.zeros((2, len(centres)))
     else:
         with precision(True):
             unit = np.zeros_like(centres)
@@ -48,11 +49,11 @@ def derivative_errors(
         for index, name in enumerate(names):
             rows = np.arange(index * count, (index + 1) * count)
             rows = rows[np.isfinite(truth[order, rows])]
-            if rows.size and (order == 0 or name in model.problem.states):
+            if rows.size and (order == 0 or name in model.problem.equation.states):
                 miss, doubt = found[order, rows] - truth[order, rows], noise[order, rows]
                 size = rms(truth[order, rows]) or rms(miss) or 1.0
                 errors[keys.format(name)] = DerivativeErrors(
-                    rms(miss) / size, float(np.abs(miss).mean()), rms(miss), rms(doubt), hidden(miss, doubt)
+                    rms(miss) / size, float(np.abs(miss).mean()), rms(miss), rms(doubt), masked_by_noise(miss, doubt)
                 )
     return errors
 

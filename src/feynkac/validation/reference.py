@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.bias import StepBias
+from feynkac.estimation.checks import explain_failure
+from feynkac.estimation.simulator import simulator_for
+from feynkac.estimation.steps import choose_steps, replicated
 from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
-from feynkac.simulation.checks import explain_failure
-from feynkac.simulation.simulator import simulator_for
-from feynkac.simulation.steps import choose_steps, replicated
 
 REPLICATES = 4
 # The reference's steps are this many times finer than those that its scheme needs.
@@ -37,8 +38,9 @@ class Reference:
 
 
 def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
+    assert problem.known
     with precision(True):
-        values = np.asarray(jax.jit(jax.vmap(problem.exact))(points))
+        values = np.asarray(jax.jit(jax.vmap(problem.known))(points))
     # A closed form often divides by zero on a face of the box, where callers pass over it.
     if np.isfinite(values).mean() < 0.85:
         where = problem.box.describe(points[np.isfinite(values).argmin()])
@@ -52,17 +54,17 @@ class SimulatedReference:
     def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
         self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
         self.simulator = simulator_for(
-            problem, None if self.labels.bias is None else self.labels.scheme, self.labels.double
+            problem.equation, None if self.labels.chosen_by_user else self.labels.scheme, self.labels.double
         )
         self.steps = self.labels.time_steps
         same_scheme = self.simulator.scheme.name == self.labels.scheme
-        if self.labels.bias is None:
-            points = draw_inside(problem, mixed_points, 64, rng)
+        if self.labels.chosen_by_user:
+            points = draw_inside(problem.equation, mixed_points, 64, rng)
             needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
-            self.steps = max(needed, self.steps if same_scheme and not self.simulator.exact else 1)
+            self.steps = max(needed, self.steps if same_scheme and not self.simulator.unbiased else 1)
         self.as_labels = same_scheme and self.steps == self.labels.time_steps
         """Whether its correction is the labels' own bias."""
-        self.finer_steps = 1 if self.simulator.exact else 2 * self.steps
+        self.finer_steps = 1 if self.simulator.unbiased else 2 * self.steps
         """For differences, which need one level of steps."""
         first_pass = _FIRST_PASS * REPLICATES * (2 + _FINER) * self.steps * self.simulator.seconds
         self.fewest_paths = 2 ** int(np.clip(math.log2(seconds / first_pass), 2, 8))
@@ -81,11 +83,11 @@ class SimulatedReference:
         started = time.perf_counter()
         values, variance = mean_and_variance(self.means(points, paths, [self.steps])[0])
         squared_bias = np.zeros_like(values)
-        if not self.simulator.exact:
-            coarse, fine = self.means(points, max(paths // 8, self.fewest_paths), [self.steps, _FINER * self.steps])
-            correction, doubt = mean_and_variance(fine - coarse)
-            values, variance = values + correction, variance + doubt
-            squared_bias = (correction**2 - doubt) / (1 - _FINER**-self.simulator.order) ** 2
+        if not self.simulator.unbiased:
+            means = self.means(points, max(paths // 8, self.fewest_paths), [_FINER * self.steps, self.steps])
+            bias = StepBias.of(means, _FINER, self.simulator.order)
+            values, variance = values + bias.gaps[0], variance + bias.noise[0] ** 2
+            squared_bias = bias.squared_of_second
         if not self.as_labels:
             squared_bias = label_bias(
                 self.model, points, values, variance, max(paths // 4, self.fewest_paths), self.rng
@@ -109,8 +111,8 @@ def label_bias(
 ) -> np.ndarray:
     """The squared bias of labels whose scheme or steps the user chose."""
     labels = model.training.labels
-    simulator = simulator_for(model.problem, labels.scheme, labels.double)
-    if simulator.exact:
+    simulator = simulator_for(model.problem.equation, labels.scheme, labels.double)
+    if simulator.unbiased:
         return np.zeros(len(points))
     values, doubt = mean_and_variance(replicated(simulator, points, REPLICATES, paths, [labels.time_steps], rng)[0])
     return np.nan_to_num((values - truth) ** 2 - doubt - variance)
@@ -125,7 +127,7 @@ def rms(values: np.ndarray) -> float:
     return math.sqrt(np.mean(np.square(values)))
 
 
-def hidden(errors: np.ndarray, noise: np.ndarray) -> bool:
+def masked_by_noise(errors: np.ndarray, noise: np.ndarray) -> bool:
     """Whether noise of these standard errors could account for much of these errors.
 
     Short of this, it inflates their mean and RMS by less than a quarter.

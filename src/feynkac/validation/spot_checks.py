@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
+from feynkac.batches import padded
 from feynkac.errors import FeynkacError
+from feynkac.estimation.monte_carlo import simulate_points
+from feynkac.estimation.steps import SHARING, replicated
 from feynkac.model.model import Model
 from feynkac.precision import precision
-from feynkac.simulation.monte_carlo import simulate_points
-from feynkac.simulation.steps import SHARING, replicated
 from feynkac.validation.reference import SimulatedReference, mean_and_variance
 
 _BUMP = 0.01
@@ -21,13 +22,13 @@ _REPLICATES, _PATHS = 16, 1024
 
 def exact_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> np.ndarray:
     """The exact solution, differentiated in these columns."""
-    if not model.problem.has_exact:
+    if not model.problem.known:
         raise FeynkacError("this problem has no exact solution; compare with simulation instead")
 
     def differentiate(function: Callable[[Array], Array], position: int, point: Array) -> Array:
         return jax.jvp(function, (point,), (np.eye(1, len(point), position)[0],))[1]
 
-    function: Callable[[Array], Array] = model.problem.exact
+    function: Callable[[Array], Array] = model.problem.known
     for position in positions:
         function = partial(differentiate, function, position)
     with precision(True):
@@ -37,11 +38,11 @@ def exact_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> np.n
 def error_near(model: Model, points: np.ndarray) -> float:
     """The model's RMS error over the box or, where that is clearly larger, on these points."""
     problem, square = model.problem, 0.0
-    if problem.has_exact:
+    if problem.known:
         misses = model.evaluate(points) - exact_at(model, points, [])
         square = float(np.mean(np.where(np.isfinite(misses), misses, 0.0) ** 2))
     elif problem.can_simulate:
-        estimate = simulate_points(problem, points, 4096)
+        estimate = simulate_points(problem.equation, points, 4096)
         square = float(np.mean((model.evaluate(points) - estimate.u) ** 2 - 2 * estimate.stderr**2))
     return max(model.measured().typical_error, max(square, 0.0) ** 0.5)
 
@@ -52,7 +53,7 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
     Derivatives are central differences on common noise, so a point on a face of the box moves a little inwards.
     """
     if not positions:
-        estimate = simulate_points(model.problem, points)
+        estimate = simulate_points(model.problem.equation, points)
         return points, estimate.u, estimate.stderr
     box, rng = model.problem.box, np.random.default_rng(0)
     signs = np.array(list(itertools.product([1, -1], repeat=len(positions))))
@@ -65,7 +66,7 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
         np.maximum(box.low - stencil.min(axis=1), 0)[:, None] - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
     )
     reference, count = SimulatedReference(model, 15, rng), stencil.size // points.shape[1]
-    padded = np.resize(stencil, (count + -count % SHARING, points.shape[1]))
-    means = replicated(reference.simulator, padded, _REPLICATES, _PATHS, [reference.finer_steps], rng)[0, :, :count]
+    rows = padded(stencil.reshape(count, -1), count + -count % SHARING)
+    means = replicated(reference.simulator, rows, _REPLICATES, _PATHS, [reference.finer_steps], rng)[0, :, :count]
     values, variance = mean_and_variance(means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume)
     return stencil.mean(axis=1), values, np.sqrt(variance)

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.steps import robust_scale
 from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
 from feynkac.model.model import Model
 from feynkac.options import check_positive, check_whole
@@ -17,9 +18,8 @@ from feynkac.problem.box import Box
 from feynkac.problem.problem import Problem
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
-from feynkac.simulation.steps import robust_scale
 from feynkac.validation.derivatives import derivative_errors
-from feynkac.validation.reference import Reference, SimulatedReference, exact_values, hidden, label_bias, rms
+from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise, rms
 
 # One batch of points for a simulated reference. Fewer points leave more paths for each.
 _UNIFORM, _OF_EACH_KIND = 256, 32
@@ -57,12 +57,12 @@ def validate(model: Model, time: float = 15, seed: int | None = None) -> Accurac
 
 
 def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = True) -> tuple[Accuracy, Comparison]:
-    model.problem.check_unchanged()
+    model.problem.equation.check_unchanged()
     deadline = clock.perf_counter() + check_positive("time", seconds)
     seed = secrets.randbits(32) if seed is None else check_whole("seed", seed, 0)
     # Training draws from the streams 0 to 3 of its seed.
     rng, problem = np.random.default_rng([seed, 4]), model.problem
-    reference = None if problem.has_exact and use_exact else SimulatedReference(model, seconds, rng)
+    reference = None if problem.known and use_exact else SimulatedReference(model, seconds, rng)
     if reference is None:
         whole = _against_exact(model, rng)
     else:
@@ -87,12 +87,12 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
 
 
 def _draw(problem: Problem, batches: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    sets = {"uniform": draw_inside(problem, uniform_points, batches * _UNIFORM, rng)}
+    sets = {"uniform": draw_inside(problem.equation, uniform_points, batches * _UNIFORM, rng)}
     for kind in kinds_of(problem.box):
         # A region such as a ball holds no corner and no face. Its structured points are then taken as they come.
         sets[kind] = structured_points(problem.box, batches * _OF_EACH_KIND, rng, kind)
         with suppress(FeynkacError):
-            sets[kind] = draw_inside(problem, partial(structured_points, kind=kind), len(sets[kind]), rng)
+            sets[kind] = draw_inside(problem.equation, partial(structured_points, kind=kind), len(sets[kind]), rng)
     return np.concatenate(list(sets.values())), np.repeat(list(sets), [len(points) for points in sets.values()])
 
 
@@ -105,7 +105,7 @@ def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
     points, kinds = _draw(problem, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
     values = exact_values(problem, points)
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
-    if labels.bias is None and problem.can_simulate:
+    if labels.chosen_by_user and problem.can_simulate:
         some = np.concatenate([np.flatnonzero(kinds == kind)[:64] for kind in np.unique(kinds)])
         measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):
@@ -126,7 +126,7 @@ def _against_simulation(
             # A short trial gives the pace, which the first call's compilation hid. Then all the time is spent.
             paths = affordable if affordable <= 16 * paths else 4 * paths
             batches = [_compare(model, points, kinds, reference(points, paths))]
-        elif affordable >= paths and not hidden(uniform.errors, uniform.noise):
+        elif affordable >= paths and not masked_by_noise(uniform.errors, uniform.noise):
             more = _draw(model.problem, 1, rng)
             batches.append(_compare(model, *more, reference(more[0], paths)))
         else:
@@ -155,6 +155,6 @@ def _errors(box: Box, part: Comparison, deviation: float) -> Errors:
         max_error=float(sizes.max()),
         time_step_bias=math.sqrt(max(part.squared_bias.mean(), 0.0)),
         reference_noise=rms(part.noise),
-        upper_bound=hidden(part.errors, part.noise),
+        upper_bound=masked_by_noise(part.errors, part.noise),
         worst_points=worst,
     )

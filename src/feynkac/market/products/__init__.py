@@ -10,7 +10,7 @@ from feynkac.market.products.european import BlackScholes, Heston
 from feynkac.market.products.path_dependent import Asian, Barrier
 from feynkac.problem.formula import Formula
 from feynkac.problem.loading import builtin_problem
-from feynkac.problem.problem import TRAINING_FORMULAS, Problem
+from feynkac.problem.problem import Problem
 
 _PRODUCTS: tuple[type[Product], ...] = (BlackScholes, Heston, Asian, Barrier, Basket, WorstOf)
 
@@ -23,12 +23,11 @@ def _equation(problem: Problem) -> dict[str, Any]:
             return None
         return term.expression, {name: definition.expression for name, definition in term.definitions.items()}
 
-    terms = {key: term for key, term in problem.terms.items() if key not in ("exact", *TRAINING_FORMULAS)}
     return {
-        "states": list(problem.states),
+        "states": list(problem.equation.states),
         "inputs": {name: len(input.shape) for name, input in problem.box.inputs.items()},
-        "formulas": {key: spelt(term) for key, term in terms.items()},
-        "starts": {name: spelt(start) for name, start in problem.starts.items()},
+        "formulas": {key: spelt(term) for key, term in problem.equation.terms.items()},
+        "starts": {name: spelt(start) for name, start in problem.equation.starts.items()},
     }
 
 

@@ -39,7 +39,7 @@ class Product(ABC):
     """What would make a trade another product."""
 
     def __init__(self, problem: Problem):
-        self.problem, self.terms = problem, Terms(self.list_terms(problem.dimension))
+        self.problem, self.terms = problem, Terms(self.list_terms(problem.equation.dimension))
 
     @abstractmethod
     def list_terms(self, states: int) -> list[Term]: ...

@@ -72,7 +72,7 @@ class Heston(European):
         return [*VANILLA, *own]
 
     def _spread(self, inputs: Values) -> Array:
-        return self.problem.definitions["spread"]({**inputs, "horizon": inputs["t"]})
+        return self.problem.equation.definitions["spread"]({**inputs, "horizon": inputs["t"]})
 
     def legs(self, trade: Values) -> list[Values]:
         inputs = {"t": trade["maturity"], **{name: trade[name] for name in self.parameters}}

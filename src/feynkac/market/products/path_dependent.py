@@ -31,7 +31,7 @@ class Asian(Product):
         return [{"t": trade["maturity"], "strike": strike, "vol": trade["vol"], "carry": carry}]
 
     def forward(self, trade: Values) -> Array:
-        return trade["spot"] * self.problem.definitions["forward"](
+        return trade["spot"] * self.problem.equation.definitions["forward"](
             {**self.legs(trade)[0], "horizon": trade["maturity"]}
         )
 

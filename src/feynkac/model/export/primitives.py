@@ -52,6 +52,20 @@ def _reduce(operator: str, graph: Graph, parameters: Parameters, x: Tensor) -> T
     return Tensor(name, tuple(x.shape[axis] for axis in kept), x.dtype)
 
 
+def _product(graph: Graph, parameters: Parameters, x: Tensor) -> Value:
+    """By halves, since older releases of onnxruntime have no ReduceProd in float64."""
+    kept = _others(x, *parameters["axes"])
+    rest, odd = _grouped(graph, x, parameters["axes"], kept), []
+    while (count := rest.shape[0]) > 1:
+        rows, half = positions(rest), count // 2
+        if count % 2:
+            odd.append(graph.take(rest, rows[-1:]))
+        rest = graph.apply("Mul", graph.take(rest, rows[:half]), graph.take(rest, rows[half : 2 * half]))
+    for factor in odd:
+        rest = graph.apply("Mul", rest, factor)
+    return rest.reshape([x.shape[axis] for axis in kept])
+
+
 def _any(graph: Graph, parameters: Parameters, x: Tensor) -> Tensor:
     return graph.cast(_reduce("ReduceMax", graph, parameters, graph.cast(x, np.float32)), bool)
 
@@ -99,7 +113,7 @@ RULES: dict[str, Rule] = {
     "convert_element_type": lambda graph, parameters, x: graph.cast(x, parameters["new_dtype"]),
     "select_n": _select,
     "reduce_sum": partial(_reduce, "ReduceSum"),
-    "reduce_prod": partial(_reduce, "ReduceProd"),
+    "reduce_prod": _product,
     "reduce_max": partial(_extreme, "ReduceMax"),
     "reduce_min": partial(_extreme, "ReduceMin"),
     "reduce_or": _any,

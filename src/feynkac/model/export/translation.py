@@ -5,20 +5,20 @@ on their positions in place of their values, so that one rule serves every kind 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 import onnx
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from feynkac.errors import FeynkacError
+from feynkac.jaxprs import walk
 from feynkac.model.export.graph import Graph, Tensor, Value, positions
 from feynkac.model.export.primitives import RULES
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
-"""The parameter that holds the body of each primitive that calls one."""
 _RESHAPES = ("squeeze", "stop_gradient", "copy")
 _MOVES: dict[str, int | None] = {
     **dict.fromkeys(("reshape", "broadcast_in_dim", "transpose", "rev", "slice", "split", "unstack", "tile")),
@@ -42,26 +42,12 @@ def translate(
 
 
 def _call(graph: Graph, body: Any, arguments: Sequence[Value]) -> list[Value]:
-    jaxpr = getattr(body, "jaxpr", body)
-    values: dict[Any, Value] = dict(zip(jaxpr.invars, arguments, strict=True))
-    for variable, constant in zip(jaxpr.constvars, getattr(body, "consts", ()), strict=True):
-        values[variable] = np.asarray(constant, variable.aval.dtype)
-
-    def read(atom: Any) -> Value:
-        dtype = atom.aval.dtype
-        return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        results = _equation(graph, equation, [read(atom) for atom in equation.invars])
-        values.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+    return walk(body, arguments, partial(_equation, graph))
 
 
 def _equation(graph: Graph, equation: JaxprEqn, arguments: list[Value]) -> list[Value]:
     name, parameters = equation.primitive.name, equation.params
     results: list[Any] = [variable.aval for variable in equation.outvars]
-    if name in _CALLS:
-        return _call(graph, parameters[_CALLS[name]], arguments)
     if name == "cond" and isinstance(arguments[0], np.ndarray):
         # JAX picks the code for a diagonal by platform, with a condition that is known by now.
         return _call(graph, parameters["branches"][int(arguments[0])], arguments[1:])

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.grid import Span
 from feynkac.simulation.loops import loop
+from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.structure import Structure, pattern, union
 
@@ -24,41 +26,44 @@ _TERMS = 14
 
 class Affine(Scheme):
     name = "affine"
-    order = 2
+    best_order = 2
+    light = True
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
+    def applies(equation: Equation, structure: Structure) -> bool:
         affine = union([*structure.drift, *structure.diffusion]).affine and structure.correlation.constant
-        return affine and problem.dimension**2 * problem.noises <= 24**3
+        return affine and equation.dimension**2 * equation.noises <= 24**3
 
     @staticmethod
-    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
-        return 2, problem.noises
+    def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
+        return 2, equation.noises
 
     @staticmethod
-    def work(problem: Problem, structure: Structure) -> int:
-        return 8 * problem.dimension * (problem.dimension + 1) * (problem.noises + _TERMS)
+    def work(equation: Equation, structure: Structure) -> int:
+        return 8 * equation.dimension * (equation.dimension + 1) * (equation.noises + _TERMS)
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        super().__init__(dynamics, length)
+    def __init__(self, dynamics: Dynamics):
+        super().__init__(dynamics)
         zero, structure = jnp.zeros_like(dynamics.start), dynamics.structure
         # Fields are [slope | offset], of shape n × (n + 1), with the noises on a last axis.
         drift = jnp.column_stack([jax.jacfwd(dynamics.drift)(zero, 0.0), dynamics.drift(zero, 0.0)])
         slopes = jax.jacfwd(dynamics.matrix)(zero, 0.0).transpose(0, 2, 1)
         noise = jnp.concatenate([slopes, dynamics.matrix(zero, 0.0)[:, None]], axis=1)
-        self.trend = length / 2 * (drift - jnp.einsum("ijk,jlk->il", slopes, noise) / 2)
-        self.noise = jnp.sqrt(length / 2) * noise
+        self.trend, self.noise = drift - jnp.einsum("ijk,jlk->il", slopes, noise) / 2, noise
         coupled = pattern(structure.diffusion)
         slope_pattern = pattern(structure.drift) | coupled | coupled @ coupled
         self.pattern = np.column_stack([slope_pattern, np.ones(len(zero), bool)])
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+    def prepare(self, length: Scalar) -> tuple[Array, Array]:
+        """The fields over half a step."""
+        return length / 2 * self.trend, jnp.sqrt(length / 2) * self.noise
+
+    def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
         chord, bend = (normals[0] + normals[1]) / 2, (normals[0] - normals[1]) * math.sqrt(0.5)
-        return self._flow(self._flow(state, chord + bend), chord - bend)
+        trend, noise = prepared
+        return self._flow(self._flow(state, trend + noise @ (chord + bend)), trend + noise @ (chord - bend))
 
-    def _flow(self, state: Array, normals: Array) -> Array:
-        field = self.trend + self.noise @ normals
-
+    def _flow(self, state: State, field: Array) -> State:
         def horner(sum: Array, factor: Array) -> Array:
             sparse = jnp.where(self.pattern, field, 0.0)
             return state + factor * (sparse[:, :-1] @ sum + sparse[:, -1])

@@ -1,47 +1,61 @@
 """What every scheme offers."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from jax import Array
+from jaxtyping import Array, Float
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.simulation.dynamics import Dynamics
-from feynkac.simulation.structure import Structure
+from feynkac.simulation.grid import Span
+from feynkac.simulation.noise import Normals
+from feynkac.simulation.structure import Structure, separate
 
 
 class Scheme(ABC):
-    """Steps of one length for the SDE of one point. What a whole path can share is worked out once."""
+    """Steps of any length for the SDE of one point."""
 
     name: ClassVar[str]
-    order: ClassVar[int | None]
-    """The weak order, or None if a step of any length is exact."""
-    turnable: ClassVar[bool] = True
+    best_order: ClassVar[float]
+    """The weak order on smooth coefficients, or `UNBIASED` if a step of any length is exact."""
+    rotation_invariant: ClassVar[bool] = True
     """Whether its normals act alike, so that turning them towards what matters most can pay."""
     stride: ClassVar[int] = 1
     """How many of the drift's time scales one step may span."""
+    light: ClassVar[bool] = False
+    """Whether a step is little but sums and products."""
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        self.dynamics, self.length = dynamics, length
+    def __init__(self, dynamics: Dynamics):
+        self.dynamics = dynamics
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
+    def applies(equation: Equation, structure: Structure) -> bool:
         return True
 
-    @staticmethod
-    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
-        """The shape of one step's normals: the parts that it cuts the step into, and the noises."""
-        return 1, problem.noises
+    @classmethod
+    def order(cls, equation: Equation, structure: Structure) -> float:
+        """The weak order on these coefficients. Near a root's zero, correlation is kept to first order only."""
+        own_noises = "correlation" not in equation.terms and structure.diagonal and separate(structure.diffusion)
+        return 1 if structure.rooted and equation.dimension > 1 and not own_noises else cls.best_order
 
     @staticmethod
-    def work(problem: Problem, structure: Structure) -> int:
+    def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
+        """The shape of one step's normals: the parts that it cuts the step into, and their width."""
+        return 1, equation.noises
+
+    @staticmethod
+    def work(equation: Equation, structure: Structure) -> int:
         """Roughly how many operations one step takes."""
-        return structure.operations + 2 * problem.dimension
+        return structure.operations + 2 * equation.dimension
+
+    def prepare(self, length: Scalar) -> Any:
+        """What all paths share in a step of this length. On an even grid it is worked out once."""
+        return None
 
     @abstractmethod
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
-        """The state one step later. `normals` are the standardised Brownian increments of its parts."""
+    def step(self, state: State, span: Span, normals: Normals, prepared: Any) -> State:
+        """The state at the span's end. `normals` are the standardised Brownian increments of its parts."""
 
-    def loading(self, gradient: Array) -> Array:
+    def loading(self, gradient: State, prepared: Any) -> Float[Array, " width"]:
         """How each noise moves a function of the state with this gradient, near the start."""
         return self.dynamics.loading(self.dynamics.start, 0.0, gradient)

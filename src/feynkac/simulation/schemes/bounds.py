@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.grid import Span
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.structure import pattern
 
@@ -26,7 +27,7 @@ class Bounds:
 
     @classmethod
     def of(cls, dynamics: Dynamics) -> "Bounds":
-        bounded = np.isin(np.arange(dynamics.problem.dimension), dynamics.structure.rooted)
+        bounded = np.isin(np.arange(dynamics.equation.dimension), dynamics.structure.rooted)
         return cls(bounded, dynamics.lower, dynamics.upper)
 
     def _margin(self, bound: Array) -> Array:
@@ -50,14 +51,14 @@ class Bounds:
 
 
 def step_near_bounds(
-    dynamics: Dynamics, bounds: Bounds, state: Array, elapsed: Array, h: Array, normals: Array, signs: Array
+    dynamics: Dynamics, bounds: Bounds, state: Array, span: Span, normals: Array, signs: Array
 ) -> tuple[Array, Array]:
     """A step that has the right mean and variance to second order, and which components need it.
 
     Higher moments are of third order near a bound, so two suffice there (Alfonsi 2010). The law is the
     quadratic-exponential one of Andersen (2008), anchored at the nearest bound.
     """
-    later, at = elapsed + h, bounds.clip(state)
+    (elapsed, later, h), at = span, bounds.clip(state)
     drift = dynamics.drift(at, elapsed)
     centre = bounds.clip(state + h * drift)
     # Two points on either side of the Euler mean stand for the law of the step's end.

@@ -1,8 +1,10 @@
 """Euler-Maruyama: Itô, weak order 1."""
 
 import jax.numpy as jnp
-from jax import Array
 
+from feynkac.problem.equation import State
+from feynkac.simulation.grid import Span
+from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.bounds import Bounds
 
@@ -11,10 +13,10 @@ class Euler(Scheme):
     """Under square-root noise, coefficients are read at the nearest allowed state (full truncation)."""
 
     name = "euler"
-    order = 1
+    best_order = 1
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+    def step(self, state: State, span: Span, normals: Normals, prepared: None) -> State:
         dynamics = self.dynamics
         at = Bounds.of(dynamics).clip(state)
-        noise = dynamics.noise(at, elapsed, normals[0])
-        return state + self.length * dynamics.drift(at, elapsed) + jnp.sqrt(self.length) * noise
+        noise = dynamics.noise(at, span.start, normals[0])
+        return state + span.length * dynamics.drift(at, span.start) + jnp.sqrt(span.length) * noise

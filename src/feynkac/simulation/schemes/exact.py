@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from feynkac.problem.problem import Problem
-from feynkac.simulation.dynamics import Dynamics
+from feynkac.problem.equation import Equation, Scalar, State
+from feynkac.simulation.grid import Span
 from feynkac.simulation.linear import cholesky
+from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
-from feynkac.simulation.structure import Structure, separate, union
+from feynkac.simulation.structure import UNBIASED, Structure, separate, union
 
 
 def _additive(structure: Structure) -> bool:
@@ -24,47 +25,49 @@ class Normal(Scheme):
     """Constant noise, with a constant drift or with independent Ornstein-Uhlenbeck components."""
 
     name = "exact"
-    order = None
+    best_order = UNBIASED
+    light = True
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
-        independent = problem.dimension == 1 or (structure.diagonal and "correlation" not in problem.terms)
+    def applies(equation: Equation, structure: Structure) -> bool:
+        independent = equation.dimension == 1 or (structure.diagonal and "correlation" not in equation.terms)
         alone = separate(structure.drift) and independent
         return _additive(structure) and (alone or not union(structure.drift).states)
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        super().__init__(dynamics, length)
-        rate = jnp.zeros(())
+    def prepare(self, length: Scalar) -> tuple[Array, Array]:
+        """The factors on the drift and on the noise."""
+        dynamics, rate = self.dynamics, jnp.zeros(())
         if union(dynamics.structure.drift).states:
             rate = jax.jvp(lambda x: dynamics.drift(x, 0.0), (dynamics.start,), (jnp.ones_like(dynamics.start),))[1]
-        self.duration = length * _growth(rate * length)
-        self.spread = jnp.sqrt(length * _growth(2 * rate * length))
+        return length * _growth(rate * length), jnp.sqrt(length * _growth(2 * rate * length))
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+    def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
+        duration, spread = prepared
         noise = self.dynamics.noise(self.dynamics.start, 0.0, normals[0])
-        return state + self.duration * self.dynamics.drift(state, 0.0) + self.spread * noise
+        return state + duration * self.dynamics.drift(state, 0.0) + spread * noise
 
 
 class Geometric(Scheme):
     """Each component's drift and noise are proportional to it."""
 
     name = "exact"
-    order = None
+    best_order = UNBIASED
+    light = True
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
+    def applies(equation: Equation, structure: Structure) -> bool:
         whole = union([*structure.drift, *structure.diffusion])
         linear = whole.degrees in (0, 0b10) and not whole.clock and structure.correlation.constant
         return linear and separate(structure.drift) and separate(structure.diffusion)
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        super().__init__(dynamics, length)
-        ones = jnp.ones_like(dynamics.start)
-        self.trend = length * (dynamics.drift(ones, 0.0) - dynamics.variance(ones, 0.0) / 2)
+    def prepare(self, length: Scalar) -> State:
+        """The mean change of the logarithm."""
+        ones = jnp.ones_like(self.dynamics.start)
+        return length * (self.dynamics.drift(ones, 0.0) - self.dynamics.variance(ones, 0.0) / 2)
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+    def step(self, state: State, span: Span, normals: Normals, prepared: State) -> State:
         noise = self.dynamics.noise(jnp.ones_like(state), 0.0, normals[0])
-        return state * jnp.exp(self.trend + jnp.sqrt(self.length) * noise)
+        return state * jnp.exp(prepared + jnp.sqrt(span.length) * noise)
 
 
 class Linear(Scheme):
@@ -75,20 +78,21 @@ class Linear(Scheme):
     """
 
     name = "exact"
-    order = None
+    best_order = UNBIASED
+    light = True
     _DOUBLINGS = 20
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
-        return _additive(structure) and problem.dimension <= 24
+    def applies(equation: Equation, structure: Structure) -> bool:
+        return _additive(structure) and equation.dimension <= 24
 
     @staticmethod
-    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
-        return 1, problem.dimension
+    def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
+        return 1, equation.dimension
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        super().__init__(dynamics, length)
-        tiny = length / 2**self._DOUBLINGS
+    def prepare(self, length: Scalar) -> tuple[Array, Array]:
+        """The matrices on the drift and on the normals."""
+        dynamics, tiny = self.dynamics, length / 2**self._DOUBLINGS
         slope = tiny * jax.jacfwd(dynamics.drift)(dynamics.start, 0.0)
         noise, identity = dynamics.matrix(dynamics.start, 0.0), jnp.eye(len(slope))
         half = identity + slope / 2
@@ -100,11 +104,12 @@ class Linear(Scheme):
             return change + flow @ change, duration + flow @ duration, covariance + flow @ covariance @ flow.T
 
         first = (slope @ half, tiny * half, tiny * (half @ noise) @ (half @ noise).T)
-        _, self.duration, covariance = jax.lax.fori_loop(0, self._DOUBLINGS, double, first)
-        self.factor = cholesky(covariance)
+        _, duration, covariance = jax.lax.fori_loop(0, self._DOUBLINGS, double, first)
+        return duration, cholesky(covariance)
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
-        return state + self.duration @ self.dynamics.drift(state, 0.0) + self.factor @ normals[0]
+    def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
+        duration, factor = prepared
+        return state + duration @ self.dynamics.drift(state, 0.0) + factor @ normals[0]
 
-    def loading(self, gradient: Array) -> Array:
-        return gradient @ self.factor
+    def loading(self, gradient: State, prepared: tuple[Array, Array]) -> Array:
+        return gradient @ prepared[1]

@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation, State
+from feynkac.simulation.grid import Span
+from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.bounds import Bounds, step_near_bounds
 from feynkac.simulation.structure import Structure, separate, union
@@ -27,47 +29,46 @@ def _own_noise(structure: Structure) -> bool:
 
 class SecondOrder(Scheme):
     name = "second-order"
-    order = 2
+    best_order = 2
 
     @staticmethod
-    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
+    def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
         commuting = _additive(structure) or (_own_noise(structure) and not structure.rooted)
-        return (1 if commuting or problem.noises == 1 else 2), problem.noises
+        return (1 if commuting or equation.noises == 1 else 2), equation.noises
 
     @staticmethod
-    def work(problem: Problem, structure: Structure) -> int:
-        evaluations = 2 if _additive(structure) else 4 if _own_noise(structure) else 2 + 2 * problem.noises
-        return (evaluations + 4 * bool(structure.rooted)) * Scheme.work(problem, structure) + 200 * len(
+    def work(equation: Equation, structure: Structure) -> int:
+        evaluations = 2 if _additive(structure) else 4 if _own_noise(structure) else 2 + 2 * equation.noises
+        return (evaluations + 4 * bool(structure.rooted)) * Scheme.work(equation, structure) + 200 * len(
             structure.rooted
         )
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
-        dynamics, h = self.dynamics, self.length
+    def step(self, state: State, span: Span, normals: Normals, prepared: None) -> State:
+        dynamics, h = self.dynamics, span.length
         chord = normals.sum(axis=0) / math.sqrt(len(normals))
         bend = (normals[0] - normals[-1]) / 2
         bounds = Bounds.of(dynamics)
         bounds = bounds.holding(state)
-        drift = dynamics.drift(bounds.clip(state), elapsed)
+        drift = dynamics.drift(bounds.clip(state), span.start)
         bounds = bounds.holding(state + h * drift)
-        noise = self._noise(bounds, state, elapsed, drift, chord, bend)
-        ahead = dynamics.drift(bounds.clip(state + h * drift + noise), elapsed + h)
+        noise = self._noise(bounds, state, span, drift, chord, bend)
+        ahead = dynamics.drift(bounds.clip(state + h * drift + noise), span.end)
         moved = state + h / 2 * (drift + ahead) + noise
         if dynamics.structure.rooted:
             signs = jnp.where(bend < 0, -1.0, 1.0)
-            drawn, needed = step_near_bounds(dynamics, bounds, state, elapsed, h, chord, signs)
+            drawn, needed = step_near_bounds(dynamics, bounds, state, span, chord, signs)
             moved = jnp.where(needed, drawn, moved)
         return bounds.clip(moved)
 
-    def _noise(self, bounds: Bounds, state: Array, elapsed: Array, drift: Array, chord: Array, bend: Array) -> Array:
-        dynamics, h, root_h = self.dynamics, self.length, jnp.sqrt(self.length)
+    def _noise(self, bounds: Bounds, state: State, span: Span, drift: Array, chord: Array, bend: Array) -> Array:
+        dynamics, elapsed, h, root_h = self.dynamics, span.start, span.length, jnp.sqrt(span.length)
         state = bounds.clip(state)
         if _additive(dynamics.structure):
-            return root_h * dynamics.noise(state, elapsed + h / 2, chord)
+            return root_h * dynamics.noise(state, span.at(0.5), chord)
         if _own_noise(dynamics.structure):
             here, normal = dynamics.diffusion(state, elapsed), dynamics.correlate(state, elapsed, chord)
             up, down = (
-                dynamics.diffusion(bounds.clip(state + h * drift + side * root_h * here), elapsed + h)
-                for side in (1, -1)
+                dynamics.diffusion(bounds.clip(state + h * drift + side * root_h * here), span.end) for side in (1, -1)
             )
             return root_h / 4 * ((up + down + 2 * here) * normal + (up - down) * (normal * normal - 1))
 
@@ -76,7 +77,7 @@ class SecondOrder(Scheme):
         def along(unit: Array, own_chord: Array, own_bend: Array) -> Array:
             column = root_h * dynamics.noise(state, elapsed, unit)
             iterated = own_chord * (chord + bend) - own_bend * chord - unit
-            centre, later = state + h / count * drift, elapsed + h / count
+            centre, later = state + h / count * drift, span.at(1 / count)
             up = dynamics.noise(bounds.clip(centre + column), later, chord + iterated)
             return up + dynamics.noise(bounds.clip(centre - column), later, chord - iterated)
 

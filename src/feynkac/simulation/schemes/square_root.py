@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.grid import Span
 from feynkac.simulation.linear import ratio, root
+from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.bounds import relative_change
 from feynkac.simulation.structure import Structure, union
@@ -26,33 +28,32 @@ _TINY = 1e-30
 
 class SquareRoot(Scheme):
     name = "square-root"
-    order = 2
-    turnable = False
+    best_order = 2
+    rotation_invariant = False
     stride = 8
 
     @staticmethod
-    def applies(problem: Problem, structure: Structure) -> bool:
-        if structure.variance is None or problem.dimension == 1 or not structure.correlation.constant:
+    def applies(equation: Equation, structure: Structure) -> bool:
+        if structure.variance is None or equation.dimension == 1 or not structure.correlation.constant:
             return False
         drift = union(structure.drift)
         return drift.affine and drift.states in (0, 1 << structure.variance)
 
     @staticmethod
-    def draws(problem: Problem, structure: Structure) -> tuple[int, int]:
-        return 1, 3 + (problem.noises if problem.noises > 1 else 0)
+    def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
+        return 1, 3 + (equation.noises if equation.noises > 1 else 0)
 
     @staticmethod
-    def work(problem: Problem, structure: Structure) -> int:
-        return 200 + 2 * problem.dimension * (problem.noises + 3)
+    def work(equation: Equation, structure: Structure) -> int:
+        return 200 + 2 * equation.dimension * (equation.noises + 3)
 
-    def __init__(self, dynamics: Dynamics, length: Array):
-        super().__init__(dynamics, length)
+    def __init__(self, dynamics: Dynamics):
+        super().__init__(dynamics)
         index = self.index = dynamics.structure.variance or 0
         # Under a root of −x, the variance is −x.
         side = self.side = jnp.where(jnp.isinf(dynamics.lower[index]) & jnp.isfinite(dynamics.upper[index]), -1, 1)
         unit = side * np.eye(len(dynamics.start))[index]
-        offset, self.slope = jax.jvp(lambda x: dynamics.drift(x, 0.0), (0 * unit,), (unit,))
-        self.trend = length * offset
+        self.offset, self.slope = jax.jvp(lambda x: dynamics.drift(x, 0.0), (0 * unit,), (unit,))
         matrix = dynamics.matrix(unit, 0.0)
         self.vol = root(matrix[index] @ matrix[index])
         direction = ratio(side * matrix[index], self.vol)
@@ -63,10 +64,10 @@ class SquareRoot(Scheme):
         self.along = ratio(matrix @ direction, self.vol)
         self.across = matrix - (matrix @ direction)[:, None] * direction
         self.growth = side * self.slope[index]
-        self._moments(side * offset[index])
 
-    def _moments(self, inflow: Array) -> None:
-        """For the end and the integral: means and covariances, each as `[factor of the start, constant]`."""
+    def prepare(self, length: Scalar) -> list[Array]:
+        """For the end and the integral: two means and three covariances, each as `[factor of the start, constant]`."""
+        inflow = self.side * self.offset[self.index]
 
         def lasting(time: Array) -> Array:
             rate = self.growth * time
@@ -75,18 +76,16 @@ class SquareRoot(Scheme):
         def mean(time: Array) -> Array:
             return jnp.stack([jnp.exp(self.growth * time), inflow * lasting(time)])
 
-        times = self.length * (_NODES + 1) / 2
-        weighted = mean(times) * self.length * (_WEIGHTS / 2)
+        times = length * (_NODES + 1) / 2
+        weighted = mean(times) * length * (_WEIGHTS / 2)
         # What a shock at each time leaves at the end, and adds to the integral.
-        left, added = self.vol * jnp.exp(self.growth * (self.length - times)), self.vol * lasting(self.length - times)
-        self.end, self.integral = mean(self.length), weighted @ np.ones(len(_NODES))
-        self.covariances = [weighted @ product for product in (left * left, left * added, added * added)]
+        left, added = self.vol * jnp.exp(self.growth * (length - times)), self.vol * lasting(length - times)
+        covariances = [weighted @ product for product in (left * left, left * added, added * added)]
+        return [mean(length), weighted @ np.ones(len(_NODES)), *covariances]
 
-    def step(self, state: Array, elapsed: Array, normals: Array) -> Array:
+    def step(self, state: State, span: Span, normals: Normals, prepared: list[Array]) -> State:
         variance, normals = self.side * state[self.index], normals[0]
-        end, integral, of_end, between, of_integral = (
-            factor * variance + constant for factor, constant in (self.end, self.integral, *self.covariances)
-        )
+        end, integral, of_end, between, of_integral = (factor * variance + constant for factor, constant in prepared)
         size = jnp.maximum(end, 1e-18)
         rise = jnp.maximum(end, 0) * relative_change(jnp.clip(of_end / (size * size), _TINY, 1 / _TINY), normals[0])
         regression = jnp.where(of_end > 0, between / jnp.maximum(of_end, _TINY), 0.0)
@@ -95,7 +94,7 @@ class SquareRoot(Scheme):
         spread = jnp.maximum(of_integral - regression * between, 0) / jnp.maximum(integral * likely, _TINY)
         excess = regression * rise + likely * _inverse_gaussian_change(spread, normals[-2], normals[-1])
         integral += excess
-        moved = state + self.trend + self.slope * integral + self.along * (rise - self.growth * excess)
+        moved = state + span.length * self.offset + self.slope * integral + self.along * (rise - self.growth * excess)
         if len(normals) > 3:
             moved += root(integral) * (self.across @ normals[1:-2])
         return jnp.where(np.arange(len(state)) == self.index, self.side * (end + rise), moved)

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feynkac.errors import FeynkacError, NumericalError
+from feynkac.estimation.bias import StepBias
+from feynkac.estimation.checks import check_points, explain_failure
+from feynkac.estimation.simulator import Simulator, simulator_for
+from feynkac.estimation.steps import MAX_STEPS
 from feynkac.options import check_positive, check_whole
+from feynkac.problem.equation import Equation
 from feynkac.problem.problem import Problem
-from feynkac.simulation.checks import check_points, explain_failure
-from feynkac.simulation.simulator import Simulator, simulator_for
-from feynkac.simulation.steps import MAX_STEPS
 
 DEFAULT_PATHS = 2**14
 MAX_PATHS = 2**31
@@ -57,16 +59,17 @@ def simulate(
     """
     if not isinstance(problem, Problem):
         raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")
-    points = problem.box.gather(problem.box.merge(table, inputs))
+    equation = problem.equation
+    points = equation.box.gather(equation.box.merge(table, inputs))
     flat = points.reshape(-1, points.shape[-1])
     found = simulate_points(
-        problem, flat, paths, tolerance, np.random.default_rng(check_whole("seed", seed, 0)), scheme, sde_steps
+        equation, flat, paths, tolerance, np.random.default_rng(check_whole("seed", seed, 0)), scheme, sde_steps
     )
     return Estimate(*(column.reshape(points.shape[:-1]) for column in vars(found).values()))
 
 
 def simulate_points(
-    problem: Problem,
+    equation: Equation,
     points: np.ndarray,
     paths: int | None = None,
     tolerance: float | np.ndarray | None = None,
@@ -85,10 +88,10 @@ def simulate_points(
         check_whole("sde_steps", steps, 1, MAX_STEPS)
     wanted = DEFAULT_PATHS if paths is None else check_whole("paths", paths, 1, MAX_PATHS)
     each = 2 ** max(1, (-(-wanted // _REPLICATES) - 1).bit_length())
-    problem.check_unchanged()
-    _check_query(problem, points, place)
-    simulator, rng = simulator_for(problem, scheme, True), rng or np.random.default_rng(0)
-    runs = _runs(problem, points) if reuse and len(points) else np.arange(len(points))[:, None]
+    equation.check_unchanged()
+    _check_query(equation, points, place)
+    simulator, rng = simulator_for(equation, scheme, True), rng or np.random.default_rng(0)
+    runs = _runs(equation, points) if reuse and len(points) else np.arange(len(points))[:, None]
     found = np.empty((4, len(points)))
     for first in range(0, len(runs), _ROWS_AT_ONCE):
         rows = runs[first : first + _ROWS_AT_ONCE]
@@ -97,24 +100,24 @@ def simulate_points(
     return Estimate(found[0], found[1], *found[2:].astype(int))
 
 
-def _runs(problem: Problem, points: np.ndarray) -> np.ndarray:
+def _runs(equation: Equation, points: np.ndarray) -> np.ndarray:
     """Rows `[runs, length]` that can share their paths. A short run repeats its rows."""
     _, kinds, counts = np.unique(
-        np.delete(points, problem.late_columns, axis=1), axis=0, return_inverse=True, return_counts=True
+        np.delete(points, equation.payoff_only_columns, axis=1), axis=0, return_inverse=True, return_counts=True
     )
     length = min(2 ** int(np.ceil(np.log2(counts.mean()))), _LONGEST_RUN)
     alike = np.split(np.argsort(kinds, kind="stable"), np.cumsum(counts)[:-1])
     return np.concatenate([np.resize(rows, (-(-len(rows) // length), length)) for rows in alike])
 
 
-def _check_query(problem: Problem, points: np.ndarray, place: Callable[[int], str]) -> None:
-    box = problem.box
+def _check_query(equation: Equation, points: np.ndarray, place: Callable[[int], str]) -> None:
+    box = equation.box
     for row, column in np.argwhere(box.outside(points) & (box.low == box.high))[:1]:
         raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}")
     for row in np.flatnonzero(points[:, 0] < 0)[:1]:
         raise FeynkacError(f"{place(row)}: t = {points[row, 0]:g} is negative")
     if len(points):
-        check_points(problem, points)
+        check_points(equation, points)
 
 
 def _refine(
@@ -126,12 +129,14 @@ def _refine(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Raise each run's steps and paths until its errors are small enough: `[u, stderr, paths, steps]`."""
-    adaptive, points = fixed_steps is None and not simulator.exact, runs[:, 0]
+    adaptive, points = fixed_steps is None and not simulator.unbiased, runs[:, 0]
     paths, steps = np.full(len(runs), each), np.full(len(runs), fixed_steps or 1)
     if adaptive:
         steps = 4 * np.maximum(simulator.fewest_steps(points), 2)
         for row in np.flatnonzero(steps > 4 * MAX_STEPS)[:1]:
-            raise NumericalError(f"the drift is too stiff to simulate at {simulator.problem.box.describe(points[row])}")
+            raise NumericalError(
+                f"the drift is too stiff to simulate at {simulator.equation.box.describe(points[row])}"
+            )
     (u, stderr), pending = np.empty((2, *runs.shape[:2])), np.arange(len(runs))
     while pending.size:
         # The finest first and a few at a time, so that one point shows an explosion before all have paid for it.
@@ -159,12 +164,12 @@ def _refine(
             for row in rows[more][count * _REPLICATES * shortfall > MAX_PATHS][:1]:
                 raise NumericalError(
                     f"a tolerance of {tolerance[row, 0]:g} needs more than {MAX_PATHS:,} paths at "
-                    f"{simulator.problem.box.describe(points[row])}; allow a larger one"
+                    f"{simulator.equation.box.describe(points[row])}; allow a larger one"
                 )
         for row in rows[finer & (level >= 2 * MAX_STEPS)][:1]:
             raise NumericalError(
                 f"the time-step bias is still {bias[rows == row].max():.2g} with {level} steps at "
-                f"{simulator.problem.box.describe(points[row])}: the equation explodes, or the tolerance is too small"
+                f"{simulator.equation.box.describe(points[row])}: the equation explodes, or the tolerance is too small"
             )
         finer |= failed
         steps[rows[finer]] *= np.where(excess[finer].max(axis=1) < 2**simulator.order, 2, 4)
@@ -183,7 +188,5 @@ def _measure(
         u, noise = means[0].mean(axis=-1), means[0].std(axis=-1, ddof=1) / _REPLICATES**0.5
         if not adaptive:
             return u, noise, np.zeros_like(u), np.zeros(u.shape, bool)
-        # One gap can vanish by chance, so the coarser one is carried down at the scheme's rate as well.
-        gaps = np.diff(means, axis=0) / np.array([1, 2**simulator.order])[:, None, None, None]
-        size, doubt = np.abs(gaps.mean(axis=-1)), gaps.std(axis=-1, ddof=1) / _REPLICATES**0.5
-        return u, noise, size.max(axis=0) / (2**simulator.order - 1), (size > 2.5 * doubt).any(axis=0)
+        bias = StepBias.of(np.moveaxis(means, -1, 1), 2, simulator.order)
+        return u, noise, bias.of_finest, bias.is_clear

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from feynkac.problem.problem import TRAINING_FORMULAS
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.linear import ratio
 
@@ -27,16 +26,15 @@ def stiffness(dynamics: Dynamics) -> Array:
 
 def variation_in_time(dynamics: Dynamics) -> Array:
     """The steps from which on no oscillation or pulse in a coefficient slips between the grid's times."""
-    problem = dynamics.problem
-    apart = ("exact", *TRAINING_FORMULAS)
-    timed = [key for key, term in problem.terms.items() if key not in apart and term.reads & {"t", "elapsed"}]
+    equation = dynamics.equation
+    timed = [key for key, term in equation.terms.items() if term.reads & {"t", "elapsed"}]
     if not timed:
         return jnp.ones(())
 
     def summary(elapsed: Array) -> Array:
         # A little off the start, where a coefficient such as x·cos(t) may vanish.
-        scope = problem.scope(dynamics.point, dynamics.start * 1.01 + 1e-6, elapsed)
-        values = [jnp.ravel(problem.walls(scope) if key == "inside" else problem.terms[key](scope)) for key in timed]
+        scope = equation.scope(dynamics.point, dynamics.start * 1.01 + 1e-6, elapsed)
+        values = [jnp.ravel(equation.walls(scope) if key == "inside" else equation.terms[key](scope)) for key in timed]
         return jnp.concatenate([jnp.stack([value.sum(), value @ value]) for value in values])
 
     values = jax.vmap(summary)(jnp.linspace(0, dynamics.horizon, 2**_LEVELS + 1))

@@ -10,58 +10,43 @@ import numpy as np
 from jax import Array
 
 from feynkac import hardware
+from feynkac.batches import in_batches
 from feynkac.cores import in_parallel
+from feynkac.estimation import sobol_noise as noise
+from feynkac.estimation.costs import step_seconds
+from feynkac.estimation.time_scales import stiffness, variation_in_time
 from feynkac.precision import precision
-from feynkac.problem.problem import Problem
-from feynkac.simulation import noise
+from feynkac.problem.equation import Equation
 from feynkac.simulation.dynamics import Dynamics
-from feynkac.simulation.functional import Path, follow, path_value
+from feynkac.simulation.grid import EvenGrid
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.loops import call
-from feynkac.simulation.schemes import Scheme, choose_scheme
-from feynkac.simulation.structure import analyse, separate
-from feynkac.simulation.time_scales import stiffness, variation_in_time
+from feynkac.simulation.paths import Follower, Parts, Path, path_value
+from feynkac.simulation.structure import UNBIASED, analyse
 
 # Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
 _VECTOR = 4096
 _MOST_NORMALS = 2**22
 _CACHED_NORMALS = 2**18
-# With fewer, the errors from a wall's curvature and from the time of the hit can cancel on all coarse grids alike.
-_STEPS_BESIDE_WALLS = 8
 
 
 class Simulator:
     """A problem with a scheme and a floating-point precision."""
 
-    def __init__(self, problem: Problem, scheme: str | None, double: bool):
-        self.problem, self.double = problem, double
+    def __init__(self, equation: Equation, scheme: str | None, double: bool):
+        self.equation, self.double = equation, double
         self.dtype = np.float64 if double else np.float32
         with precision(double):
-            self.structure = structure = analyse(problem)
-        self.scheme = choose_scheme(problem, structure, scheme)
-        self.parts, self.noises = self.scheme.draws(problem, structure)
-        terms = problem.terms
-        steady = structure.killing.constant and structure.source.constant
-        steady &= "inside" not in terms and not ("killing" in terms and "source" in terms)
-        self._stride = self.scheme.stride if steady else 1
-        self.exact = self.scheme.order is None and steady
-        """Whether one step has no bias at all."""
-        entangled = problem.dimension > 1 and (
-            "correlation" in terms or not (structure.diagonal and separate(structure.diffusion))
-        )
-        self.order = 1 if "inside" in terms or (structure.rooted and entangled) else self.scheme.order or 2
-        """The weak order that can be relied on."""
-        work = self.scheme.work(problem, structure) + 4 * self.noises + 50 * ("inside" in terms)
+            self.structure = structure = analyse(equation)
+        self.made_of = made_of = Parts(equation, structure, scheme)
+        self.scheme, self.order, self.dynamics = made_of.scheme, made_of.order, made_of.dynamics
+        self.parts, self.noises = made_of.noise.parts, made_of.noise.width
+        self.unbiased = self.order == UNBIASED
         self.hardware = hardware.current()
-        nanoseconds = (2 + work * (0.14 if problem.dimension <= 16 else 0.4)) * (1 + double)
-        self.seconds = 1e-9 * nanoseconds / self.hardware.path_speed
-        """About what one step of one path takes on one core or GPU. It is not timed, so that plans are repeatable."""
+        self.seconds = step_seconds(made_of, double, self.hardware)
         self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
-        options = hardware.for_light_steps() if steady and self.scheme.name in ("exact", "affine") else None
+        options = hardware.for_light_steps() if made_of.effects_order == UNBIASED and self.scheme.light else None
         self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"), compiler_options=options)
-
-    def dynamics(self, point: Array) -> Dynamics:
-        return Dynamics(self.problem, self.structure, point)
 
     def means(
         self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator, reuse: int = 1
@@ -94,7 +79,7 @@ class Simulator:
                 fine, weights = noise.quasi_random(own, number, shape, total, detail, self.dtype, on_device)
                 results = []
                 for count in steps:
-                    padded = noise.padded(noise.coarsen(fine, max(steps) // count), rows)
+                    padded = noise.padded(self.made_of.noise.coarsen(fine, max(steps) // count), rows)
                     results.append(self.run(points[group], padded, weights, count, reuse=reuse))
             return np.stack(results)
 
@@ -103,18 +88,20 @@ class Simulator:
             return results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
 
     def labels(
-        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1
+        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Means `[groups, points]` and their weights, from one call on one thread.
 
         The means are unbiased only as a weighted sample, but quieter than `means` gives for so few paths.
-        With one path, they are plain Monte Carlo.
+        With `plain`, they are ordinary Monte Carlo.
         """
         groups, intervals = len(points), steps * self.parts
         with precision(self.double):
-            if paths == 1:
-                normals = noise.pseudo_random(noise.seed_words(rng), (groups, intervals, self.noises, 1), self.dtype)
-                weights = np.ones((groups, 1), self.dtype)
+            if plain:
+                normals = noise.pseudo_random(
+                    noise.seed_words(rng), (groups, intervals, self.noises, paths), self.dtype
+                )
+                weights = np.ones((groups, paths), self.dtype)
             else:
                 shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
                 normals, weights = noise.quasi_random(
@@ -122,7 +109,7 @@ class Simulator:
                 )
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
-        means = self.run(points, normals, weights / mass, steps, refined=paths > 1, reuse=reuse)
+        means = self.run(points, normals, weights / mass, steps, refined=not plain, reuse=reuse)
         return means, np.broadcast_to(mass, means.shape)
 
     def run(
@@ -151,19 +138,19 @@ class Simulator:
 
         def of_run(run: Array, normals: Array, weights: Array) -> Array:
             dynamics = self.dynamics(run[0])
-            scheme = self.scheme(dynamics, dynamics.horizon / steps)
-            mirror = _mirror(scheme) if refined and self.noises > 1 and scheme.turnable else None
+            follower = Follower(self.made_of, dynamics, EvenGrid(dynamics.horizon, count))
+            mirror = _mirror(follower) if refined and self.noises > 1 and self.scheme.rotation_invariant else None
 
             def on_path(finish: Callable[[Path], Any], normals: Array) -> Any:
                 def of_step(i: Array) -> Array:
                     return jax.lax.dynamic_slice_in_dim(normals, i * self.parts, self.parts)
 
-                return follow(scheme, count, of_step, mirror, finish)
+                return follower.follow(of_step, mirror, finish)
 
             if reuse == 1:
                 values = jax.vmap(partial(on_path, partial(path_value, dynamics)), in_axes=-1)(normals)
                 return mean(dynamics, values, weights)
-            ends = jax.vmap(partial(on_path, lambda path: path._replace(edge=None)), -1, -1)(normals)
+            ends = jax.vmap(partial(on_path, lambda path: path._replace(memories=())), -1, -1)(normals)
 
             def at_point(point: Array) -> Array:
                 own = self.dynamics(point)
@@ -175,7 +162,7 @@ class Simulator:
             runs = group[0].reshape(-1, reuse, points.shape[-1])
             return jax.vmap(of_run, in_axes=(0, None, None))(runs, *group[1:]).ravel()
 
-        most = _MOST_NORMALS * self.hardware.memory // (self.problem.dimension * self.noises)
+        most = _MOST_NORMALS * self.hardware.memory // (self.equation.dimension * self.noises)
         vector = min(_VECTOR * self.hardware.vector, max(_VECTOR, most))
         together = vector * reuse // (points.shape[1] * normals.shape[-1])
         batch = min(together, len(points)) if together > 1 else None
@@ -183,37 +170,38 @@ class Simulator:
 
     def fewest_steps(self, points: np.ndarray) -> np.ndarray:
         """For each point, a power of 2 below which coarse runs could agree with each other and still be wrong."""
-        if self.exact:
+        if self.unbiased:
             return np.ones(len(points), int)
-        padded = np.resize(points.astype(self.dtype), (-(-len(points) // 64), 64, points.shape[1]))
-        with precision(self.double):
-            least = np.concatenate([self._fewest(part) for part in padded])[: len(points)]
+        least = in_batches(self._fewest, points.astype(self.dtype), sizes=[64], double=self.double)
         return 2 ** np.ceil(np.log2(np.clip(np.nan_to_num(least, nan=1.0, posinf=1.0), 1, 2**40))).astype(int)
 
     def _time_scales(self, point: Array) -> Array:
         dynamics = self.dynamics(point)
-        least = jnp.fmax(stiffness(dynamics) / self._stride if self.scheme.order else 1.0, variation_in_time(dynamics))
-        return jnp.fmax(least, _STEPS_BESIDE_WALLS if "inside" in self.problem.terms else 1)
+        stride = self.scheme.stride if self.made_of.effects_order == UNBIASED else 1
+        least = 1.0 if self.scheme.best_order == UNBIASED else stiffness(dynamics) / stride
+        return jnp.fmax(jnp.fmax(least, variation_in_time(dynamics)), self.made_of.fewest_steps)
 
 
 @lru_cache(maxsize=16)
-def simulator_for(problem: Problem, scheme: str | None, double: bool) -> Simulator:
+def simulator_for(equation: Equation, scheme: str | None, double: bool) -> Simulator:
     """A simulator that is shared, so that what it has compiled is too."""
-    return Simulator(problem, scheme, double)
+    return Simulator(equation, scheme, double)
 
 
-def _mirror(scheme: Scheme) -> Array:
+def _mirror(follower: Follower) -> Array:
     """A reflection that turns the first noise, where Sobol points are most even, the way that matters most.
 
     Any reflection leaves the noise's law as it is, so a poor guess costs only variance.
     """
-    dynamics = scheme.dynamics
-    even = jnp.ones(dynamics.problem.noises) / dynamics.problem.noises**0.5
+    dynamics = follower.dynamics
+    even = jnp.ones(dynamics.equation.noises) / dynamics.equation.noises**0.5
     reach = 2 * jnp.sqrt(dynamics.horizon) * dynamics.noise(dynamics.start, 0.0, even)
     # A payoff is often flat at the start, so its slope is also read on either side.
     probes = dynamics.start + np.array([[0.0], [1.0], [-1.0]]) * reach
     slopes = jax.vmap(jax.grad(lambda x: dynamics.scalar("initial", x, dynamics.horizon)))(probes)
-    loadings = jnp.nan_to_num(jax.vmap(scheme.loading)(slopes), posinf=0.0, neginf=0.0)
+    loadings = jnp.nan_to_num(
+        jax.vmap(follower.scheme.loading, (0, None))(slopes, follower.prepared), posinf=0.0, neginf=0.0
+    )
     sizes = jnp.abs(loadings).max(axis=1)
     here_first = sizes * np.array([1e3, 1.0, 1.0])
     direction = jnp.where(sizes.max() > 0, ratio(loadings[jnp.argmax(here_first)], sizes.max()), 1.0)

@@ -9,24 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError, NumericalError
+from feynkac.estimation.simulator import Simulator
 from feynkac.precision import precision
-from feynkac.problem.problem import Problem
+from feynkac.problem.equation import Equation
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
+from feynkac.simulation.grid import Span
 from feynkac.simulation.schemes.bounds import Bounds
-from feynkac.simulation.simulator import Simulator
 
 _ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
 _AT_ONCE = 128
 
 
-def check_box(problem: Problem, rng: np.random.Generator) -> None:
+def check_box(equation: Equation, rng: np.random.Generator) -> None:
     """Refuse coefficients that are not finite, or no correlation, on a sample of the box and its corners."""
-    box = problem.box
+    box = equation.box
     points = [uniform_points(box, 256, rng), *(structured_points(box, 64, rng, kind) for kind in kinds_of(box))]
-    if "correlation" in problem.terms:
+    if "correlation" in equation.terms:
         # A matrix that is affine in its inputs has its least eigenvalue at one of their corners.
-        names = problem.terms["correlation"].reads & box.inputs.keys()
+        names = equation.terms["correlation"].reads & box.inputs.keys()
         read = [i for i in box.free if any(i in box.positions[name] for name in names)]
         corners = uniform_points(box, 2 ** min(len(read), 12), rng)
         if len(read) <= 12:
@@ -35,41 +37,37 @@ def check_box(problem: Problem, rng: np.random.Generator) -> None:
             upper = rng.random((len(corners), len(read))) < 0.5
         corners[:, read] = np.where(upper, box.high[read], box.low[read])
         points.append(corners)
-    check_points(problem, np.concatenate(points))
+    check_points(equation, np.concatenate(points))
 
 
-def check_points(problem: Problem, points: np.ndarray) -> None:
-    size = 1 if len(points) < _AT_ONCE else _AT_ONCE
-    for first in range(0, len(points), size):
-        batch = np.resize(points[first : first + size], (size, points.shape[1]))
-        with precision(True):
-            faults = _faults(problem)(batch)
-        for cause, where in faults.items():
-            for row in np.flatnonzero(np.asarray(where))[:1]:
-                raise FeynkacError(f"{cause} at {problem.box.describe(batch[row])}")
+def check_points(equation: Equation, points: np.ndarray) -> None:
+    faults = in_batches(_faults(equation), points, sizes=[1 if len(points) < _AT_ONCE else _AT_ONCE])
+    for cause, where in faults.items():
+        if where.any():
+            raise FeynkacError(f"{cause} at {equation.box.describe(points[where.argmax()])}")
 
 
 @lru_cache(maxsize=16)
-def _faults(problem: Problem) -> Callable[[np.ndarray], dict[str, Array]]:
+def _faults(equation: Equation) -> Callable[[np.ndarray], dict[str, Array]]:
     """Points → for each cause, which of them it applies to."""
 
     def at_start(point: Array) -> dict[str, Array]:
-        scope = problem.scope(point, problem.start(point), 0.0)
-        inside = (problem.walls(scope) > 0).all() if "inside" in problem.terms else True
-        values = {key: jnp.asarray(problem.terms[key](scope), float) for key in _ALONG_PATHS if key in problem.terms}
+        scope = equation.scope(point, equation.start(point), 0.0)
+        inside = (equation.walls(scope) > 0).all() if "inside" in equation.terms else True
+        values = {key: jnp.asarray(equation.terms[key](scope), float) for key in _ALONG_PATHS if key in equation.terms}
         faults = {f"equation.{key} is not finite": ~jnp.isfinite(value).all() for key, value in values.items()}
         if "correlation" in values:
 
             def after(elapsed: Array) -> dict[str, Array]:
-                correlation = problem.terms["correlation"](problem.scope(point, problem.start(point), elapsed))
-                return _correlation_faults(jnp.asarray(correlation, float), problem.noises)
+                correlation = equation.terms["correlation"](equation.scope(point, equation.start(point), elapsed))
+                return _correlation_faults(jnp.asarray(correlation, float), equation.noises)
 
             for cause, fault in jax.vmap(after)(jnp.linspace(0, point[0], 17)).items():
                 faults[f"equation.correlation {cause}"] = fault.any()
         faults = {cause: fault & inside for cause, fault in faults.items()}
-        if "inside" in problem.terms:
-            faults["equation.inside is not finite"] = jnp.isnan(problem.walls(scope)).any()
-        return faults | {"a state's start is not finite": ~jnp.isfinite(problem.start(point)).all()}
+        if "inside" in equation.terms:
+            faults["equation.inside is not finite"] = jnp.isnan(equation.walls(scope)).any()
+        return faults | {"a state's start is not finite": ~jnp.isfinite(equation.start(point)).all()}
 
     return jax.jit(lambda points: jax.lax.map(at_start, points))
 
@@ -89,22 +87,23 @@ def _correlation_faults(correlation: Array, noises: int) -> dict[str, Array]:
 
 def explain_failure(simulator: Simulator, point: np.ndarray, steps: int) -> NumericalError:
     """Follow paths from a point whose mean was not finite, to name what failed first."""
-    problem, paths = simulator.problem, 1024
-    keys = [key for key in _ALONG_PATHS if key in problem.terms]
+    equation, paths = simulator.equation, 1024
+    keys = [key for key in _ALONG_PATHS if key in equation.terms]
 
     def advance(state: Array, elapsed: Array, normals: Array) -> tuple[Array, Array, Array]:
         dynamics = simulator.dynamics(jnp.asarray(point, float))
-        scope = problem.scope(dynamics.point, Bounds.of(dynamics).holding(state).clip(state), elapsed)
-        moved = simulator.scheme(dynamics, dynamics.horizon / steps).step(state, elapsed, normals)
-        finite = jnp.stack([jnp.isfinite(problem.terms[key](scope)).all() for key in keys])
-        if "inside" in problem.terms:
-            moved = jnp.where((problem.walls(problem.scope(dynamics.point, moved, elapsed)) <= 0).any(), state, moved)
+        scope = equation.scope(dynamics.point, Bounds.of(dynamics).holding(state).clip(state), elapsed)
+        scheme, h = simulator.scheme(dynamics), dynamics.horizon / steps
+        moved = scheme.step(state, Span(elapsed, elapsed + h, h), normals, scheme.prepare(h))
+        finite = jnp.stack([jnp.isfinite(equation.terms[key](scope)).all() for key in keys])
+        if "inside" in equation.terms:
+            moved = jnp.where((equation.walls(equation.scope(dynamics.point, moved, elapsed)) <= 0).any(), state, moved)
         return moved, finite, jnp.isfinite(dynamics.scalar("initial", moved, dynamics.horizon))
 
-    origin, rng = f"on a path from {problem.box.describe(point)}", np.random.default_rng(0)
+    origin, rng = f"on a path from {equation.box.describe(point)}", np.random.default_rng(0)
     with precision(simulator.double):
         step = jax.jit(jax.vmap(advance, in_axes=(0, None, 0)))
-        states = np.tile(jax.jit(problem.start)(point.astype(simulator.dtype)), (paths, 1))
+        states = np.tile(jax.jit(equation.start)(point.astype(simulator.dtype)), (paths, 1))
         size = 1e4 * max(np.abs(states).max(), np.abs(point).max())
         for elapsed in np.arange(steps, dtype=simulator.dtype) * (point[0] / steps):
             normals = 1.3 * rng.standard_normal((paths, simulator.parts, simulator.noises), simulator.dtype)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from feynkac.errors import NumericalError
-from feynkac.simulation.checks import explain_failure
-from feynkac.simulation.simulator import Simulator
+from feynkac.estimation.bias import StepBias
+from feynkac.estimation.checks import explain_failure
+from feynkac.estimation.simulator import Simulator
 
 log = logging.getLogger("feynkac")
 
@@ -44,12 +45,12 @@ def replicated(
 
 def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator) -> Steps:
     """The fewest steps whose bias on these points is within the tolerance."""
-    if simulator.exact:
+    if simulator.unbiased:
         return Steps(1, 0.0)
     stable = simulator.fewest_steps(points)
     if stable.max() > MAX_STEPS:
         raise NumericalError(
-            f"the drift is too stiff at {simulator.problem.box.describe(points[stable.argmax()])}: "
+            f"the drift is too stiff at {simulator.equation.box.describe(points[stable.argmax()])}: "
             f"it needs about {stable.max():,} time steps, and the limit is {MAX_STEPS:,}; shorten the range of t"
         )
     count = fewest = max(2, int(stable.max()))
@@ -68,7 +69,7 @@ def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance,
             continue
 
         # Where the gap is lost in noise, all that is known is a bound, which falls at the scheme's order.
-        gap, doubt = _gap(fine - coarse)
+        gap, doubt = StepBias.of(np.stack([fine, coarse]), 2, order).pooled_gap(SHARING)
         clear, scale = gap > doubt, robust_scale(fine.mean(axis=0))
         if not clear:
             gap = min(math.hypot(gap, doubt), math.inf if before is None else before / 2**order)
@@ -93,19 +94,10 @@ def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance,
             worst = points[np.abs(fine - coarse).mean(axis=0).argmax()]
             raise NumericalError(
                 f"the solution still changes by {gap:.2g} between {count} and {2 * count} time steps, most at "
-                f"{simulator.problem.box.describe(worst)}: the equation explodes or a coefficient is singular"
+                f"{simulator.equation.box.describe(worst)}: the equation explodes or a coefficient is singular"
             )
 
 
 def robust_scale(values: np.ndarray) -> float:
     """The standard deviation, or something small where the values barely vary."""
     return max(float(values.std()), 1e-7 * float(np.abs(values).max()))
-
-
-def _gap(differences: np.ndarray) -> tuple[float, float]:
-    """From `[replicates, points]`: the RMS of the true differences, and the least that would show."""
-    noise = differences.var(axis=0, ddof=1) / len(differences)
-    square = np.mean(differences.mean(axis=0) ** 2 - noise)
-    # Points that share their noise err together, so only groups count as independent.
-    deviation = math.sqrt(2 * SHARING / 4 * np.sum(noise**2)) / len(noise)
-    return math.sqrt(max(square, 0.0)), math.sqrt(2 * deviation)

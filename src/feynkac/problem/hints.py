@@ -1,0 +1,66 @@
+"""What a problem file's `[training]` table says about how to learn u. None of it changes u."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from feynkac.errors import FeynkacError
+from feynkac.problem.box import MAX_COLUMNS
+from feynkac.problem.equation import ONE_NUMBER, Equation, wrong_shape
+from feynkac.problem.formula import Formula
+from feynkac.problem.schema import Training
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Each is None unless the file gives it. docs/problems.md says what they mean."""
+
+    output: Formula | None
+    features: Formula | None
+    weight: Formula | None
+    outputs: int | None
+    reuse: int | None
+    width: int | None
+    batch: int | None
+    paths: int | None
+    sde_steps: int | None
+    rate: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """All that training may know of a problem."""
+
+    equation: Equation
+    hints: Hints
+    features: int
+    """How many numbers describe a point to the network."""
+
+
+def read_task(equation: Equation, table: Training) -> Task:
+    def formula(key: str, *own_names: str) -> Formula | None:
+        text = getattr(table, key)
+        return Formula(f"training.{key}", text, [*equation.names, *own_names], equation.definitions) if text else None
+
+    formulas: dict[str, Any] = {
+        "output": formula("output", "network"),
+        "features": formula("features"),
+        "weight": formula("weight", "u"),
+    }
+    hints = Hints(**(dict(table) | formulas))
+    if hints.output and "network" not in hints.output.reads:
+        raise FeynkacError("training.output: the formula must read network")
+    if hints.outputs and not hints.output:
+        raise FeynkacError("training.outputs: there is no formula to read them; give output too")
+    if (hints.reuse or 1) > 1 and not equation.payoff_only_columns.size:
+        raise FeynkacError("training.reuse: paths can be reused only over parameters that initial alone reads")
+    for each in filter(None, (hints.output, hints.weight)):
+        shape = equation.shape_of(each, network=(hints.outputs,) if hints.outputs else (), u=())
+        if math.prod(shape) != 1:
+            raise wrong_shape(each, shape, ONE_NUMBER)
+    if hints.features is None:
+        return Task(equation, hints, len(equation.box.free))
+    shape = equation.shape_of(hints.features)
+    if len(shape) > 1 or math.prod(shape) > MAX_COLUMNS:
+        raise wrong_shape(hints.features, shape, "a list of numbers")
+    return Task(equation, hints, math.prod(shape))

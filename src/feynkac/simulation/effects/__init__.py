@@ -1,0 +1,18 @@
+"""What happens to a path after each step of its scheme. CONTRIBUTING.md shows how to add an effect."""
+
+from feynkac.problem.equation import Equation
+from feynkac.simulation.effects.absorption import Absorption
+from feynkac.simulation.effects.base import Effect
+from feynkac.simulation.effects.killing import Killing
+from feynkac.simulation.effects.source import Source
+
+# They act in this order, and each sees the outcome of those before it.
+EFFECTS: list[type[Effect]] = [
+    Killing,
+    Source,
+    Absorption,
+]
+
+
+def effects_of(equation: Equation) -> list[type[Effect]]:
+    return [effect for effect in EFFECTS if effect.applies(equation)]

@@ -1,0 +1,96 @@
+"""Absorbing walls. Each step is weighted by the chance that the Brownian bridge between its ends stayed inside."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from feynkac.problem.equation import Equation, Scalar, State, Time
+from feynkac.simulation.effects.base import Effect, Outcome, Step
+from feynkac.simulation.linear import ratio, root
+
+# In standard deviations of a step: as good as infinite, and safe to square.
+_FAR = 1e4
+
+ByWall = Float[Array, " walls"]
+
+
+class Edge(NamedTuple):
+    """How a state lies to each wall."""
+
+    gap: ByWall
+    """The wall's own formula, positive inside."""
+    vol: ByWall
+    """The gap's standard deviation for a unit of time."""
+    foot: Float[Array, "walls states"]
+    """Where noise would most likely hit the wall."""
+
+    def distance(self, length: Scalar) -> ByWall:
+        """In standard deviations of a step."""
+        spread = self.vol * jnp.sqrt(length)
+        return jnp.where(jnp.abs(self.gap) < _FAR * spread, ratio(self.gap, spread), _FAR * jnp.sign(self.gap))
+
+
+class Absorption(Effect):
+    # With fewer, the errors from a wall's curvature and from the time of the hit can cancel on all coarse grids alike.
+    fewest_steps = 8
+    work = 50
+
+    @staticmethod
+    def applies(equation: Equation) -> bool:
+        return "inside" in equation.terms
+
+    def begin(self, outcome: Outcome) -> tuple[Outcome, Edge]:
+        edge = self._measure(outcome.state, 0.0)
+        inside = (edge.gap > 0).all()
+        beyond = jnp.where(inside, 0.0, self.dynamics.scalar("boundary", outcome.state, 0.0))
+        return outcome._replace(factor=inside.astype(beyond.dtype), earned=beyond), edge
+
+    def act(self, step: Step, outcome: Outcome, memory: Edge) -> tuple[Outcome, Edge]:
+        span, edge = step.span, self._measure(outcome.state, step.span.end)
+        chance, share, foot = _crossing(memory, edge, span.length)
+        boundary = jax.vmap(lambda x, s: self.dynamics.scalar("boundary", x, span.at(s)))(foot, share)
+        lasted = share * span.length
+        on_hit = lasted * outcome.source + jnp.exp(-lasted * outcome.killing) * boundary
+        on_hit = ratio(jnp.where(chance > 1e-12, chance * on_hit, 0.0).sum(), chance.sum())
+        # Coefficients need not exist beyond the edge, so an absorbed path stays where it last was.
+        survival = jnp.prod(1 - chance)
+        alive = survival != 0
+        return outcome._replace(
+            state=jnp.where(alive, outcome.state, step.before),
+            factor=jnp.where(alive, survival * outcome.factor, 0.0),
+            earned=jnp.where(alive, survival * outcome.earned, 0.0) + (1 - survival) * on_hit,
+        ), edge
+
+    def _measure(self, state: State, elapsed: Time) -> Edge:
+        dynamics = self.dynamics
+
+        def gaps(x: State) -> ByWall:
+            return dynamics.equation.walls(dynamics.equation.scope(dynamics.point, x, elapsed))
+
+        def one(unit: ByWall, gap: Scalar) -> tuple[Scalar, State]:
+            def loading(x: State) -> Array:
+                return dynamics.loading(x, elapsed, jax.grad(lambda x: unit @ gaps(x))(x))
+
+            here = loading(state)
+            variance = here @ here
+            foot = state - ratio(gap, variance) * dynamics.noise(state, elapsed, here)
+            # Noise that varies on the way to the wall is best read halfway there.
+            halfway = (loading((state + foot) / 2) ** 2).sum()
+            return root(jnp.where((halfway > variance / 4) & (halfway < 4 * variance), halfway, variance)), foot
+
+        gap = gaps(state)
+        return Edge(gap, *jax.vmap(one)(jnp.eye(len(gap)), gap))
+
+
+def _crossing(before: Edge, after: Edge, length: Scalar) -> tuple[ByWall, ByWall, Float[Array, "walls states"]]:
+    """For each wall: the chance that the bridge between two states hit it, how far into the step, and where."""
+    first, last = before.distance(length), after.distance(length)
+    chance = jnp.where(after.gap > 0, jnp.exp(-2 * jnp.maximum(first * last, 0.0)), 1.0)
+    # A bridge that hits does so, on average, after a·Mills(a + b) of the step; this is Boyd's bound on Mills.
+    both = first + jnp.abs(last)
+    mills = math.pi / ((math.pi - 1) * both + jnp.sqrt(both * both + 2 * math.pi))
+    share = ratio(before.gap, before.gap + jnp.abs(after.gap)) * both * mills
+    return chance, share, before.foot + share[:, None] * (after.foot - before.foot)

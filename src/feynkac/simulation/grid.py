@@ -1,0 +1,66 @@
+"""The times of one path's steps."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from feynkac.problem.equation import Scalar
+
+Index = Int[Array, ""]
+
+# As a share of the horizon. It exceeds the error of any date, and is far less than a step that matters.
+INSET = 1e-11
+
+
+class Span(NamedTuple):
+    """One step. `start` and `end` are the elapsed times at which to read coefficients at its two ends."""
+
+    start: Scalar
+    end: Scalar
+    length: Scalar
+
+    def at(self, share: Any) -> Array:
+        return self.start + share * (self.end - self.start)
+
+
+class Grid(Protocol):
+    steps: Index | None
+    """None for a single step, which needs no loop."""
+    length: Scalar | None
+    """The length of every step, if they have one."""
+
+    def ends(self, index: Index) -> Any:
+        """What `span` needs to know of a step. Loops feed it in, so that their bodies need no indexing."""
+
+    def span(self, ends: Any) -> Span: ...
+
+
+class EvenGrid:
+    def __init__(self, horizon: Scalar, steps: Index | None):
+        self.steps = steps
+        self.length: Any = horizon if steps is None else horizon / steps
+
+    def ends(self, index: Index) -> Scalar:
+        return index * self.length
+
+    def span(self, ends: Scalar) -> Span:
+        return Span(ends, ends + self.length, self.length)
+
+
+class DatedGrid:
+    """Steps between given times. A coefficient may jump at any of them, so each step reads it just inside its ends."""
+
+    length: Scalar | None = None
+
+    def __init__(self, horizon: Scalar, steps: Index | None, times: Float[Array, " times"]):
+        self.steps, self._times, self._inset = steps, times, INSET * horizon
+
+    def ends(self, index: Index) -> Float[Array, "2"]:
+        return jax.lax.dynamic_slice_in_dim(self._times, index, 2)
+
+    def span(self, ends: Float[Array, "2"]) -> Span:
+        length = ends[1] - ends[0]
+        inset = jnp.minimum(self._inset, length / 2)
+        return Span(ends[0] + inset, ends[1] - inset, length)

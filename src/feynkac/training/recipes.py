@@ -1,0 +1,95 @@
+"""Ways to train: each says where points lie, how labels are made, and how the optimiser moves."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import optax
+
+from feynkac.problem.hints import Task
+from feynkac.problem.region import Draw
+from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.training.plan import Plan, default_plan, make_plan, paper_plan
+from feynkac.training.settings import Settings
+from feynkac.training.soap import scale_by_soap
+
+WARM_UP_STEPS = 50
+
+
+class Recipe(ABC):
+    plain_paths: ClassVar[bool]
+    """Whether a label's paths are pseudo-random and its own, with no variance reduction."""
+    reads_hints: ClassVar[bool]
+    averaging: ClassVar[float]
+    """Over what last share of the steps the saved weights are averaged."""
+
+    def __init__(self, settings: Settings):
+        self.settings = settings
+
+    @abstractmethod
+    def sampler(self) -> Draw: ...
+
+    @abstractmethod
+    def plan(self, task: Task) -> Plan: ...
+
+    @abstractmethod
+    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+        """Gradients → directions to descend along. Its update is given the `step`."""
+
+    @abstractmethod
+    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+        """The learning rate as a share of its largest, at these steps and shares of the budget."""
+
+
+class DefaultRecipe(Recipe):
+    plain_paths = False
+    reads_hints = True
+    averaging = 0.05
+
+    _DECAYING_SHARE = 0.9
+
+    def sampler(self) -> Draw:
+        return mixed_points
+
+    def plan(self, task: Task) -> Plan:
+        return make_plan(task, self.settings, default_plan)
+
+    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+        return scale_by_soap(chunk_steps)
+
+    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+        # A long run ends limited by the labels' noise, which the low tail of a square averages out. A short run
+        # ends limited by its steps, and does better on a straight line.
+        power = np.clip(self.settings.seconds / 30, 1, 2)
+        warm_up = np.minimum((steps + 1) / WARM_UP_STEPS, 1)
+        return warm_up * np.clip((1 - progress) / self._DECAYING_SHARE, 0, 1) ** power
+
+
+class PaperRecipe(Recipe):
+    """The method of Berner, Dablander and Grohs."""
+
+    plain_paths = True
+    reads_hints = False
+    averaging = 0.0
+
+    # Their runs have six or seven stages of 4,000 steps.
+    _STAGES, _DECAY, _WEIGHT_DECAY = 7, 0.4, 0.01
+
+    def sampler(self) -> Draw:
+        return uniform_points
+
+    def plan(self, task: Task) -> Plan:
+        return make_plan(task, self.settings, paper_plan)
+
+    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+        return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(self._WEIGHT_DECAY))
+
+    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+        return (self.settings.decay or self._DECAY) ** np.floor(self._STAGES * progress)
+
+
+_RECIPES: dict[str, type[Recipe]] = {"default": DefaultRecipe, "paper": PaperRecipe}
+
+
+def recipe_for(settings: Settings) -> Recipe:
+    return _RECIPES[settings.recipe](settings)
