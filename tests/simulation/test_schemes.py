@@ -24,7 +24,7 @@ def family(**equation):
 def quadrature(simulator, point, steps, nodes):
     """The scheme's exact mean, by Gauss-Hermite quadrature over all its normals."""
     line, masses = np.polynomial.hermite_e.hermegauss(nodes)
-    shape = (steps * simulator.parts, simulator.noises)
+    shape = (steps * simulator.noise.parts, simulator.noise.width)
     grid = np.array(list(itertools.product(range(nodes), repeat=np.prod(shape)))).T
     weights = (masses[grid] / masses.sum()).prod(axis=0) * grid.shape[1]
     return simulator.run(np.array([[point]]), line[grid].reshape(1, *shape, -1), weights[None], steps, False).item()
@@ -35,7 +35,7 @@ def taylor(problem, point):
     simulator = Simulator(problem.equation, "euler", True)
 
     def terms(point):
-        dynamics = simulator.dynamics(point)
+        dynamics = simulator.parts.dynamics(point)
 
         def generator(f):
             def image(x, s):

@@ -1,6 +1,10 @@
 """Many paths → a mean with a true error.
 
-A `Simulator` runs batches of paths on `sobol_noise`. `monte_carlo` refines a query's paths and steps, and `steps`
-chooses the steps for a whole box. Both measure what the steps cost in accuracy with the one `StepBias`, and what they
-cost in time with the `costs` model.
+A `Simulator` runs batches of paths on `sobol_noise`. `monte_carlo` answers a query, and `steps` chooses the steps for a
+whole box. Each way in which a mean can be further off than its noise has one module that looks for it:
+
+- `resolution`: steps so coarse that all grids miss the same stiffness or thin layer, as seen on `pilot` paths.
+- `bias`: what finer steps would still change.
+- `tails`: a mean that rests on paths that are seldom or never drawn. `importance` then draws those on purpose.
+- `blind_spots`: a bound on what no path has seen.
 """

@@ -1,4 +1,4 @@
-"""Finding what is wrong with an equation: before paths are run, and after they have failed."""
+"""Finding what is wrong with an equation before any path is run."""
 
 import itertools
 from collections.abc import Callable
@@ -10,13 +10,9 @@ import numpy as np
 from jax import Array
 
 from feynkac.batches import in_batches
-from feynkac.errors import FeynkacError, NumericalError
-from feynkac.estimation.simulator import Simulator
-from feynkac.precision import precision
+from feynkac.errors import FeynkacError
 from feynkac.problem.equation import Equation
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
-from feynkac.simulation.grid import Span
-from feynkac.simulation.schemes.bounds import Bounds
 
 _ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
 _AT_ONCE = 128
@@ -83,54 +79,3 @@ def _correlation_faults(correlation: Array, noises: int) -> dict[str, Array]:
         "is not symmetric": (jnp.abs(correlation - correlation.T) > slack).any(),
         "is not positive semi-definite": jnp.linalg.eigvalsh(correlation)[0] < -slack,
     }
-
-
-def explain_failure(simulator: Simulator, point: np.ndarray, steps: int) -> NumericalError:
-    """Follow paths from a point whose mean was not finite, to name what failed first."""
-    equation, paths = simulator.equation, 1024
-    keys = [key for key in _ALONG_PATHS if key in equation.terms]
-
-    def advance(state: Array, elapsed: Array, normals: Array) -> tuple[Array, Array, Array]:
-        dynamics = simulator.dynamics(jnp.asarray(point, float))
-        scope = equation.scope(dynamics.point, Bounds.of(dynamics).holding(state).clip(state), elapsed)
-        scheme, h = simulator.scheme(dynamics), dynamics.horizon / steps
-        moved = scheme.step(state, Span(elapsed, elapsed + h, h), normals, scheme.prepare(h))
-        finite = jnp.stack([jnp.isfinite(equation.terms[key](scope)).all() for key in keys])
-        if "inside" in equation.terms:
-            moved = jnp.where((equation.walls(equation.scope(dynamics.point, moved, elapsed)) <= 0).any(), state, moved)
-        return moved, finite, jnp.isfinite(dynamics.scalar("initial", moved, dynamics.horizon))
-
-    origin, rng = f"on a path from {equation.box.describe(point)}", np.random.default_rng(0)
-    with precision(simulator.double):
-        step = jax.jit(jax.vmap(advance, in_axes=(0, None, 0)))
-        states = np.tile(jax.jit(equation.start)(point.astype(simulator.dtype)), (paths, 1))
-        size = 1e4 * max(np.abs(states).max(), np.abs(point).max())
-        for elapsed in np.arange(steps, dtype=simulator.dtype) * (point[0] / steps):
-            normals = 1.3 * rng.standard_normal((paths, simulator.parts, simulator.noises), simulator.dtype)
-            moved, finite, ends_well = jax.device_get(step(states, elapsed, normals))
-            failed = ~(finite.all(axis=1) & np.isfinite(moved).all(axis=1))
-            if failed.any():
-                path = failed.argmax()
-                if np.abs(states[path]).max() > size or np.isinf(moved[path]).any():
-                    return NumericalError(
-                        f"the equation explodes: {origin}, the state runs to infinity near elapsed = {elapsed:.3g}"
-                        f" with {steps} time steps; shorten the range of t or check the drift's growth"
-                    )
-                what = "drift or diffusion" if finite[path].all() else keys[finite[path].argmin()]
-                where = "near" if finite[path].all() else "at"
-                return NumericalError(
-                    f"equation.{what} is not finite {where} the state {_brief(states[path])}, "
-                    f"reached at elapsed = {elapsed:.3g} {origin}"
-                )
-            states = moved
-    if not ends_well.all():
-        return NumericalError(
-            f"equation.initial is not finite at the state {_brief(states[ends_well.argmin()])}, reached {origin}"
-        )
-    return NumericalError(
-        f"the value is not finite {origin}: a rare path explodes, or killing, source or boundary overflows"
-    )
-
-
-def _brief(state: np.ndarray) -> str:
-    return np.array2string(state, precision=4, threshold=8, separator=", ")

@@ -1,210 +1,259 @@
-"""Means of the functional over many paths, for many points at once."""
+"""Many paths for many points at once, in batches of a few shapes, since each new shape is compiled anew."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Float
 
 from feynkac import hardware
-from feynkac.batches import in_batches
 from feynkac.cores import in_parallel
-from feynkac.estimation import sobol_noise as noise
-from feynkac.estimation.costs import step_seconds
-from feynkac.estimation.time_scales import stiffness, variation_in_time
+from feynkac.estimation import sobol_noise
+from feynkac.estimation.costs import noise_seconds, step_seconds
+from feynkac.estimation.kernel import Kernel
 from feynkac.precision import precision
 from feynkac.problem.equation import Equation
-from feynkac.simulation.dynamics import Dynamics
-from feynkac.simulation.grid import EvenGrid
-from feynkac.simulation.linear import ratio, root
-from feynkac.simulation.loops import call
-from feynkac.simulation.paths import Follower, Parts, Path, path_value
+from feynkac.simulation.noise import Increments
+from feynkac.simulation.paths import Parts
 from feynkac.simulation.structure import UNBIASED, analyse
+from feynkac.simulation.timetable import Timetable, TooFewSteps, subdivided
 
-# Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
-_VECTOR = 4096
-_MOST_NORMALS = 2**22
-_CACHED_NORMALS = 2**18
+Groups = Float[np.ndarray, "groups points columns"]
+"""A group's points share their noise, and groups are independent."""
+
+# Normals in one call. A single step's are read once, and are best kept within the cache.
+_MOST_NORMALS, _CACHED_NORMALS = 2**22, 2**18
+_MOST_SETS = 32
+
+
+class Layout(NamedTuple):
+    """The shape of one call's normals: `[sets, rows, width, block]`."""
+
+    sets: int
+    rows: int
+    """The intervals, padded."""
+    block: int
+    """Paths in a set."""
+
+
+class Proposal(Protocol):
+    """Another law to draw the noise from."""
+
+    @property
+    def centre(self) -> float:
+        """The value of a typical path. Only departures from it are weighted."""
+
+    def move(self, increments: Increments, rng: np.random.Generator) -> tuple[Increments, np.ndarray]:
+        """Standard increments → those of this law, and each path's weight."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What the paths of each point came to. All but `means` are of the finest grid."""
+
+    means: Float[np.ndarray, "grids groups points"]
+    least: Float[np.ndarray, "groups points"]
+    most: Float[np.ndarray, "groups points"]
+    moments: Float[np.ndarray, "2 groups points"]
+    """The 2-norm and the 4-norm of the paths' weighted departures from their mean."""
+    layout: Layout
 
 
 class Simulator:
-    """A problem with a scheme and a floating-point precision."""
+    """An equation with a scheme and a floating-point precision."""
 
     def __init__(self, equation: Equation, scheme: str | None, double: bool):
         self.equation, self.double = equation, double
         self.dtype = np.float64 if double else np.float32
         with precision(double):
-            self.structure = structure = analyse(equation)
-        self.made_of = made_of = Parts(equation, structure, scheme)
-        self.scheme, self.order, self.dynamics = made_of.scheme, made_of.order, made_of.dynamics
-        self.parts, self.noises = made_of.noise.parts, made_of.noise.width
+            self.parts = Parts(equation, analyse(equation), scheme)
+        self.scheme, self.noise, self.timetable = self.parts.scheme, self.parts.noise, timetable_for(equation)
+        # Steps do not meet a jump in time that only probes can see.
+        self.order = min(self.parts.order, 1) if self.timetable.probed else self.parts.order
         self.unbiased = self.order == UNBIASED
         self.hardware = hardware.current()
-        self.seconds = step_seconds(made_of, double, self.hardware)
-        self._fewest = jax.jit(lambda points: jax.lax.map(self._time_scales, points))
-        options = hardware.for_light_steps() if made_of.effects_order == UNBIASED and self.scheme.light else None
-        self._kernel = jax.jit(self._means, static_argnames=("refined", "reuse"), compiler_options=options)
+        self.seconds = step_seconds(self.parts, double, self.hardware)
+        self.sample_seconds = self.seconds + noise_seconds(self.parts, self.hardware)
+        """A step of a label's path, whose noise many points share, and one of a path with noise of its own."""
+        self._kernel = Kernel(self.parts, self.hardware)
 
     def means(
-        self, points: np.ndarray, paths: int, steps: Sequence[int], rng: np.random.Generator, reuse: int = 1
-    ) -> np.ndarray:
-        """Unbiased means `[step counts, groups, points]` over `paths` paths, for points `[groups, points, :]`.
+        self, points: Groups, paths: int, steps: Sequence[int], rng: np.random.Generator, reuse: int = 1
+    ) -> Float[np.ndarray, "grids groups points"]:
+        return self.sample(points, paths, steps, rng, reuse).means
 
-        A group's points share their noise, and groups are independent. The same paths are run with each of
-        the step counts, which must divide the largest. `paths` is a power of 2. Each run of `reuse` points must
-        differ only in the problem's late columns, and is served by one set of paths.
+    def sample(
+        self,
+        points: Groups,
+        paths: int,
+        steps: Sequence[int],
+        rng: np.random.Generator,
+        reuse: int = 1,
+        proposal: Proposal | None = None,
+    ) -> Sample:
+        """Run the same `paths` paths, a power of 2, with each of the step counts, which must divide each other.
+
+        Each run of `reuse` points must differ only in payoff-only columns, and is served by one set of paths. Counts
+        that are too few to meet every date are raised.
         """
-        groups, sharing, _ = points.shape
+        try:
+            coarsest = self.times(points, min(steps))
+        except TooFewSteps as error:
+            factor = -(-error.needed // min(steps))
+            return self.sample(points, paths, [factor * count for count in steps], rng, reuse, proposal)
+        (groups, sharing, _), finest = points.shape, max(steps)
+        layout = self.layout(paths, finest, sharing, reuse)
+        total, blocks = min(paths, sobol_noise.MAX_PATHS), paths // layout.block
+        shape, seed = (finest * self.noise.parts, self.noise.width, layout.block), int(rng.integers(2**63))
+        shifts = sobol_noise.draw_shifts(groups * paths // total, shape[0] * shape[1], rng)
         # Noise is quicker to make on the device, but compiled for each count of intervals. Exact schemes have one.
-        single = max(steps) * self.parts == 1
-        on_device = single or self.hardware != hardware.CPU
-        block = min(paths, 2048 if single and sharing == 1 and paths >= 2048 else 512 if sharing == reuse else 256)
-        total, blocks = min(paths, noise.MAX_PATHS), paths // block
-        shape, seed = (max(steps) * self.parts, self.noises, block), int(rng.integers(2**63))
-        shifts = noise.draw_shifts(groups * paths // total, shape[0] * self.noises, rng)
-        # Few distinct shapes mean few compilations.
-        rows = next(rows for rows in (1, 128, 1024, 2**13, 2**20) if rows >= max(steps) * self.parts)
-        rows = min(rows, max(2**13, max(steps) * self.parts))
-        fitting = (_CACHED_NORMALS if single else _MOST_NORMALS) / (rows * self.noises * block)
-        sets = 2 ** int(np.log2(np.clip(fitting * self.hardware.memory, 1, 32 * self.hardware.memory)))
+        on_device = proposal is None and (layout.rows == 1 or self.hardware != hardware.CPU)
 
         def run(first: int) -> np.ndarray:
-            jobs = np.minimum(np.arange(first, first + sets), groups * blocks - 1)
-            group, (shift, number) = jobs // blocks, np.divmod(jobs, total // block)
-            own, detail = noise.Shifts(shifts.bits[shift], shifts.widths[shift]), np.random.default_rng([seed, first])
+            jobs = np.minimum(np.arange(first, first + layout.sets), groups * blocks - 1)
+            group, (shift, number) = jobs // blocks, np.divmod(jobs, total // layout.block)
+            own = sobol_noise.Shifts(shifts.bits[shift], shifts.widths[shift])
+            detail = np.random.default_rng([seed, first])
             with precision(self.double):
-                fine, weights = noise.quasi_random(own, number, shape, total, detail, self.dtype, on_device)
-                results = []
-                for count in steps:
-                    padded = noise.padded(self.made_of.noise.coarsen(fine, max(steps) // count), rows)
-                    results.append(self.run(points[group], padded, weights, count, reuse=reuse))
-            return np.stack(results)
+                fine, weights = sobol_noise.quasi_random(own, number, shape, total, detail, self.dtype, on_device)
+            if proposal:
+                fine, ratios = proposal.move(fine, detail)
+                weights = weights * ratios
+            means = []
+            for count in steps:
+                times = subdivided(coarsest[group], count // min(steps))
+                start, values = self.values(
+                    points[group], self.noise.coarsen(fine, finest // count), times, layout, reuse
+                )
+                found = _summary(proposal.centre if proposal else start, values, np.asarray(weights), count == finest)
+                means.append(found[0])
+                if count == finest:
+                    spread = found[1:]
+            return np.stack([*means, *spread])
 
-        results = np.concatenate(in_parallel(run, range(0, groups * blocks, sets)), axis=1)
+        found = np.concatenate(in_parallel(run, range(0, groups * blocks, layout.sets)), axis=1)
+        *means, least, most, second, fourth = found[:, : groups * blocks].reshape(-1, groups, blocks, sharing)
         with np.errstate(all="ignore"):
-            return results[:, : groups * blocks].reshape(len(steps), groups, blocks, sharing).mean(2, np.float64)
+            moments = np.stack([norm(second, 2, axis=1), norm(fourth, 4, axis=1)])
+            return Sample(np.mean(means, axis=2), least.min(axis=1), most.max(axis=1), moments, layout)
+
+    def layout(self, paths: int, steps: int, sharing: int = 1, reuse: int = 1) -> Layout:
+        intervals, width, memory = steps * self.noise.parts, self.noise.width, self.hardware.memory
+        # Padding saves compilations and costs memory, of which wide noise has none to spare.
+        sizes = (1, 128, 1024, 8192) if width <= 64 else (1, 32, 128, 512, 2048)
+        rows = next((rows for rows in sizes if rows >= intervals), intervals)
+        block = _best_block(paths, rows == 1 and sharing == 1, sharing // reuse)
+        fitting = 2 * _MOST_NORMALS * memory / max(rows * width, 2 * self.parts.numbers * sharing // reuse)
+        block = min(block, paths, _power_of_2(max(fitting, 2)))
+        sets = (_CACHED_NORMALS if rows == 1 else _MOST_NORMALS) / (rows * width * block)
+        return Layout(_power_of_2(np.clip(sets * memory, 1, _MOST_SETS * memory)), rows, block)
+
+    def times(self, points: Groups, steps: int) -> Float[np.ndarray, "groups points times"]:
+        """The ends of each point's steps, or nothing if they are evenly spaced."""
+        if not self.timetable.uneven:
+            return np.zeros((*points.shape[:2], 0))
+        flat = points.reshape(-1, points.shape[-1])
+        # Replicates repeat their points, often one after another.
+        fresh = np.append(True, (flat[1:] != flat[:-1]).any(axis=1))
+        return self.timetable.times(flat[fresh], steps)[np.cumsum(fresh) - 1].reshape(*points.shape[:2], -1)
+
+    def values(
+        self, points: Groups, increments: Any, times: np.ndarray, layout: Layout, reuse: int = 1
+    ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points paths"]]:
+        """The initial function at each start, and each path's value, for one group in each of the layout's sets."""
+        steps = increments.shape[1] // self.noise.parts
+        if times.size:
+            times = np.pad(times, [(0, 0), (0, 0), (0, max(layout.rows // self.noise.parts, steps) - steps)])
+        with precision(self.double):
+            normals = sobol_noise.with_rows(increments, layout.rows)
+            arguments = points.astype(self.dtype, copy=False), normals, None, times.astype(self.dtype), np.int32(steps)
+            start, values = self._kernel.values(*arguments, turned=True, reuse=reuse)
+        return np.asarray(start), np.asarray(values)
 
     def labels(
-        self, points: np.ndarray, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Means `[groups, points]` and their weights, from one call on one thread.
+        self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
+    ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points"]]:
+        """Means and their weights, from one call on one thread.
 
         The means are unbiased only as a weighted sample, but quieter than `means` gives for so few paths.
         With `plain`, they are ordinary Monte Carlo.
         """
-        groups, intervals = len(points), steps * self.parts
+        try:
+            times = self.times(points, steps)
+        except TooFewSteps as error:
+            # With room to spare, since each count is compiled anew.
+            return self.labels(points, paths, steps * -(-error.needed // steps), rng, reuse, plain)
+        groups, shape = len(points), (steps * self.noise.parts, self.noise.width, paths)
         with precision(self.double):
             if plain:
-                normals = noise.pseudo_random(
-                    noise.seed_words(rng), (groups, intervals, self.noises, paths), self.dtype
-                )
+                normals = sobol_noise.pseudo_random(sobol_noise.seed_words(rng), (groups, *shape), self.dtype)
                 weights = np.ones((groups, paths), self.dtype)
             else:
-                shifts, shape = noise.draw_shifts(groups, intervals * self.noises, rng), (intervals, self.noises, paths)
-                normals, weights = noise.quasi_random(
-                    shifts, np.zeros(groups, int), shape, paths, rng, self.dtype, True
-                )
+                shifts, blocks = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng), np.zeros(groups, int)
+                normals, weights = sobol_noise.quasi_random(shifts, blocks, shape, paths, rng, self.dtype, True)
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
-        means = self.run(points, normals, weights / mass, steps, refined=not plain, reuse=reuse)
+        means = self.run(points, normals, weights / mass, steps, not plain, reuse, times)
         return means, np.broadcast_to(mass, means.shape)
 
     def run(
         self,
-        points: np.ndarray,
-        normals: np.ndarray | Array,
+        points: Groups,
+        normals: Any,
         weights: np.ndarray,
         steps: int,
-        refined: bool = True,
+        turned: bool = True,
         reuse: int = 1,
-    ) -> np.ndarray:
-        """Weighted means `[groups, points]` on given normals `[groups, intervals, noises, paths]`."""
+        times: np.ndarray | None = None,
+    ) -> Float[np.ndarray, "groups points"]:
+        """Weighted means on given normals `[groups, intervals, width, paths]`."""
+        times = (self.times(points, steps) if times is None else times).astype(self.dtype)
         with precision(self.double):
-            arguments = points.astype(self.dtype, copy=False), normals, weights, np.int32(steps)
-            return np.asarray(self._kernel(*arguments, refined=refined, reuse=reuse))
+            arguments = points.astype(self.dtype, copy=False), normals, weights, times, np.int32(steps)
+            return np.asarray(self._kernel.means(*arguments, turned=turned, reuse=reuse))
 
-    def _means(self, points: Array, normals: Array, weights: Array, steps: Array, refined: bool, reuse: int) -> Array:
-        count = None if normals.shape[1] == self.parts else steps
 
-        def mean(dynamics: Dynamics, values: Array, weights: Array) -> Array:
-            # Weights multiply only the departure from the starting value, which is small when t is.
-            base = dynamics.scalar("initial", dynamics.start, dynamics.horizon)
-            base = jnp.where(jnp.isfinite(base), base, 0.0)
-            # As a product, not a sum: XLA fuses a sum with all before it into code that is 30 times slower.
-            return base + (values - base) @ weights / len(weights)
+def _best_block(paths: int, one_step: bool, runs: int) -> int:
+    """Paths in a set: more make fewer calls, and fewer stay in the cache. `runs` of points share each path's noise."""
+    if runs > 1:
+        return 256
+    # One step is so little work that calls cost most of the time.
+    return 2048 if one_step and paths >= 2048 else 512
 
-        def of_run(run: Array, normals: Array, weights: Array) -> Array:
-            dynamics = self.dynamics(run[0])
-            follower = Follower(self.made_of, dynamics, EvenGrid(dynamics.horizon, count))
-            mirror = _mirror(follower) if refined and self.noises > 1 and self.scheme.rotation_invariant else None
 
-            def on_path(finish: Callable[[Path], Any], normals: Array) -> Any:
-                def of_step(i: Array) -> Array:
-                    return jax.lax.dynamic_slice_in_dim(normals, i * self.parts, self.parts)
+def _summary(centre: Any, values: np.ndarray, weights: np.ndarray, in_full: bool) -> list[np.ndarray]:
+    """The mean of each set and point, and if `in_full` the rest of a `Sample`. Only departures are weighted."""
+    with np.errstate(all="ignore"):
+        departures = values - np.asarray(centre, values.dtype)[..., None]
+        shift = np.einsum("spn,sn->sp", departures, weights).astype(float) / weights.shape[1]
+        if not in_full:
+            return [centre + shift]
+        departures -= shift[..., None].astype(values.dtype) if np.ndim(centre) else 0
+        departures *= weights[:, None]
+        # Scaled first, since the fourth power of a rare event's weight would underflow.
+        scale = np.maximum(departures.max(axis=-1), -departures.min(axis=-1)) + np.finfo(values.dtype).tiny
+        departures /= scale[..., None]
+        departures *= departures
+        moments = np.sqrt(departures.sum(axis=-1)), np.einsum("spn,spn->sp", departures, departures) ** 0.25
+        return [centre + shift, values.min(axis=-1), values.max(axis=-1), *(scale * each for each in moments)]
 
-                return follower.follow(of_step, mirror, finish)
 
-            if reuse == 1:
-                values = jax.vmap(partial(on_path, partial(path_value, dynamics)), in_axes=-1)(normals)
-                return mean(dynamics, values, weights)
-            ends = jax.vmap(partial(on_path, lambda path: path._replace(memories=())), -1, -1)(normals)
+def norm(values: np.ndarray, power: int, axis: int) -> np.ndarray:
+    """The root of the sum of this power of numbers of 0 or more, however small or large they are."""
+    scale = values.max(axis=axis, keepdims=True) + np.finfo(float).tiny
+    return scale.squeeze(axis) * ((values / scale) ** power).sum(axis=axis) ** (1 / power)
 
-            def at_point(point: Array) -> Array:
-                own = self.dynamics(point)
-                return mean(own, jax.vmap(partial(call, partial(path_value, own)), -1)(ends), weights)
 
-            return jax.vmap(at_point)(run)
+def _power_of_2(at_most: float) -> int:
+    return 2 ** int(np.log2(at_most))
 
-        def of_group(group: tuple[Array, Array, Array]) -> Array:
-            runs = group[0].reshape(-1, reuse, points.shape[-1])
-            return jax.vmap(of_run, in_axes=(0, None, None))(runs, *group[1:]).ravel()
 
-        most = _MOST_NORMALS * self.hardware.memory // (self.equation.dimension * self.noises)
-        vector = min(_VECTOR * self.hardware.vector, max(_VECTOR, most))
-        together = vector * reuse // (points.shape[1] * normals.shape[-1])
-        batch = min(together, len(points)) if together > 1 else None
-        return jax.lax.map(of_group, (points, normals, weights), batch_size=batch)
-
-    def fewest_steps(self, points: np.ndarray) -> np.ndarray:
-        """For each point, a power of 2 below which coarse runs could agree with each other and still be wrong."""
-        if self.unbiased:
-            return np.ones(len(points), int)
-        least = in_batches(self._fewest, points.astype(self.dtype), sizes=[64], double=self.double)
-        return 2 ** np.ceil(np.log2(np.clip(np.nan_to_num(least, nan=1.0, posinf=1.0), 1, 2**40))).astype(int)
-
-    def _time_scales(self, point: Array) -> Array:
-        dynamics = self.dynamics(point)
-        stride = self.scheme.stride if self.made_of.effects_order == UNBIASED else 1
-        least = 1.0 if self.scheme.best_order == UNBIASED else stiffness(dynamics) / stride
-        return jnp.fmax(jnp.fmax(least, variation_in_time(dynamics)), self.made_of.fewest_steps)
+timetable_for = lru_cache(maxsize=16)(Timetable)
 
 
 @lru_cache(maxsize=16)
 def simulator_for(equation: Equation, scheme: str | None, double: bool) -> Simulator:
     """A simulator that is shared, so that what it has compiled is too."""
     return Simulator(equation, scheme, double)
-
-
-def _mirror(follower: Follower) -> Array:
-    """A reflection that turns the first noise, where Sobol points are most even, the way that matters most.
-
-    Any reflection leaves the noise's law as it is, so a poor guess costs only variance.
-    """
-    dynamics = follower.dynamics
-    even = jnp.ones(dynamics.equation.noises) / dynamics.equation.noises**0.5
-    reach = 2 * jnp.sqrt(dynamics.horizon) * dynamics.noise(dynamics.start, 0.0, even)
-    # A payoff is often flat at the start, so its slope is also read on either side.
-    probes = dynamics.start + np.array([[0.0], [1.0], [-1.0]]) * reach
-    slopes = jax.vmap(jax.grad(lambda x: dynamics.scalar("initial", x, dynamics.horizon)))(probes)
-    loadings = jnp.nan_to_num(
-        jax.vmap(follower.scheme.loading, (0, None))(slopes, follower.prepared), posinf=0.0, neginf=0.0
-    )
-    sizes = jnp.abs(loadings).max(axis=1)
-    here_first = sizes * np.array([1e3, 1.0, 1.0])
-    direction = jnp.where(sizes.max() > 0, ratio(loadings[jnp.argmax(here_first)], sizes.max()), 1.0)
-    direction = ratio(direction, root(direction @ direction))
-    direction = direction.at[0].add(jnp.where(direction[0] < 0, -1.0, 1.0))
-    return direction / jnp.sqrt(direction @ direction)

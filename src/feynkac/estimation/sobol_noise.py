@@ -1,5 +1,6 @@
 """Brownian increments from shifted Sobol points, mirrored and built up as a bridge."""
 
+import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ MAX_PATHS = 2**16
 """The most paths that one shift of the Sobol points serves."""
 
 _BITS = 30
+_ALIGNMENT = 64
 _SOBOL_DIMENSIONS = 256
 # Up to this many intervals, the bridge is quickest as one matrix product.
 _LONGEST_MATRIX = 128
@@ -82,13 +84,13 @@ def pseudo_random(words: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 @partial(jax.jit, static_argnums=(4, 5))
 def _on_device(points: Array, bits: Array, widths: Array, words: Array, intervals: int, noises: int) -> tuple[Any, Any]:
     shifted = points ^ bits
-    # Each ends in a division, after which XLA stores the result instead of computing it again for every reader.
     if widths.dtype == np.float64:
         normals = jax.lax.erf_inv((shifted + 0.5) / 2 ** (_BITS - 1) - 1) / np.sqrt(0.5)
     else:
         # Single precision cannot tell the largest points from 1, so the upper half is mirrored onto the lower.
         lower = jnp.minimum(shifted, 2**_BITS - 1 - shifted)
         signs = jnp.where(lower < shifted, -1, 1)
+        # As a quotient, which XLA stores instead of computing it again for every reader.
         normals = jax.scipy.special.ndtri((lower.astype(widths.dtype) + 0.5) / 2**_BITS) / signs
     sets, leading, half = normals.shape
     if leading < intervals * noises:
@@ -111,6 +113,8 @@ def _bridge(xp: Any, normals: Any) -> Any:
     sets, intervals, *rest = normals.shape
     if intervals == 1:
         return normals
+    if xp is np and intervals & (intervals - 1) == 0:
+        return _dyadic_bridge(normals)
     if xp is jnp and intervals <= _LONGEST_MATRIX:
         matrix = _bridge(np, np.eye(intervals, dtype=normals.dtype)[None, :, None])[0, :, 0]
         return (matrix @ normals.reshape(sets, intervals, -1)).reshape(normals.shape)
@@ -130,13 +134,28 @@ def _bridge(xp: Any, normals: Any) -> Any:
     return xp.diff(path[:, np.argsort(times)], axis=1)
 
 
-def padded(increments: Any, intervals: int) -> Any:
+def _dyadic_bridge(normals: np.ndarray) -> np.ndarray:
+    """The same for a power of 2 of intervals, each of which one more normal cuts in halves. Several times faster."""
+    increments = normals[:, :1]
+    while (count := increments.shape[1]) < normals.shape[1]:
+        halves = np.empty((len(normals), count, 2, *normals.shape[2:]), normals.dtype)
+        np.add(increments, normals[:, count : 2 * count], out=halves[:, :, 0])
+        np.subtract(increments, normals[:, count : 2 * count], out=halves[:, :, 1])
+        halves *= 0.5**0.5
+        increments = halves.reshape(len(normals), 2 * count, *normals.shape[2:])
+    return increments
+
+
+def with_rows(increments: Any, rows: int) -> Any:
     """With zeros up to this many intervals."""
-    if increments.shape[1] == intervals:
+    if increments.shape[1] == rows:
         return increments
     if isinstance(increments, Array):
-        return jnp.pad(increments, [(0, 0), (0, intervals - increments.shape[1]), (0, 0), (0, 0)])
-    # Unlike np.pad, this leaves the memory that is never read untouched.
-    longer = np.zeros((len(increments), intervals, *increments.shape[2:]), increments.dtype)
+        return jnp.pad(increments, [(0, 0), (0, rows - increments.shape[1]), (0, 0), (0, 0)])
+    # The memory that is never read is never touched either, provided that it is aligned so that JAX need not copy it.
+    shape = (len(increments), rows, *increments.shape[2:])
+    memory = np.zeros(math.prod(shape) * increments.itemsize + _ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % _ALIGNMENT
+    longer = memory[first : first + len(memory) - _ALIGNMENT].view(increments.dtype).reshape(shape)
     longer[:, : increments.shape[1]] = increments
     return longer

@@ -9,12 +9,12 @@ import numpy as np
 
 from feynkac.errors import NumericalError
 from feynkac.estimation.bias import StepBias
-from feynkac.estimation.checks import explain_failure
-from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.failures import check_curable, explain_failure
+from feynkac.estimation.resolution import MAX_STEPS, resolution
+from feynkac.estimation.simulator import Groups, Simulator
 
 log = logging.getLogger("feynkac")
 
-MAX_STEPS = 4096
 SHARING = 16
 """How many points share their noise in a measurement over the box."""
 
@@ -35,67 +35,89 @@ class Steps:
     """The root mean square over the box, in the solution's units."""
 
 
+def in_groups(points: np.ndarray, replicates: int = 1) -> Groups:
+    """For a multiple of `SHARING` points."""
+    return np.tile(points.reshape(-1, SHARING, points.shape[-1]), (replicates, 1, 1))
+
+
 def replicated(
     simulator: Simulator, points: np.ndarray, replicates: int, paths: int, steps: list[int], rng: np.random.Generator
 ) -> np.ndarray:
-    """Independent means `[step counts, replicates, points]`, for a multiple of `SHARING` points."""
-    groups = np.tile(points.reshape(-1, SHARING, points.shape[-1]), (replicates, 1, 1))
-    return simulator.means(groups, paths, steps, rng).reshape(len(steps), replicates, len(points))
+    """Independent means `[step counts, replicates, points]`."""
+    return simulator.means(in_groups(points, replicates), paths, steps, rng).reshape(
+        len(steps), replicates, len(points)
+    )
 
 
 def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator) -> Steps:
     """The fewest steps whose bias on these points is within the tolerance."""
     if simulator.unbiased:
         return Steps(1, 0.0)
-    stable = simulator.fewest_steps(points)
-    if stable.max() > MAX_STEPS:
-        raise NumericalError(
-            f"the drift is too stiff at {simulator.equation.box.describe(points[stable.argmax()])}: "
-            f"it needs about {stable.max():,} time steps, and the limit is {MAX_STEPS:,}; shorten the range of t"
-        )
-    count = fewest = max(2, int(stable.max()))
-    order, before = float(simulator.order), None
+    needed = resolution(simulator, points)
+    count = fewest = max(2, int(needed.steps.max()))
+    order, before = float(needed.order.min()), None
     while True:
-        paths = 2 ** int(
-            np.clip(np.log2(_SECONDS_A_LEVEL / (3 * count * simulator.seconds * len(points) * _REPLICATES)), 8, 13)
-        )
-        coarse, fine = replicated(simulator, points, _REPLICATES, paths, [count, 2 * count], rng)
-        failed = ~(np.abs([coarse, fine]) < 1e100).all(axis=(0, 1))
-        if failed.any():
+        trial = _Trial(simulator, points, count, rng)
+        if trial.failed.any():
             if count >= MAX_STEPS:
-                raise explain_failure(simulator, points[failed.argmax()], 2 * count)
+                raise explain_failure(simulator, points[trial.failed.argmax()], 2 * count)
+            check_curable(simulator, points[trial.failed.argmax()], count, 2 * MAX_STEPS)
             count = fewest = min(4 * count, MAX_STEPS)
             before = None
             continue
-
-        # Where the gap is lost in noise, all that is known is a bound, which falls at the scheme's order.
-        gap, doubt = StepBias.of(np.stack([fine, coarse]), 2, order).pooled_gap(SHARING)
-        clear, scale = gap > doubt, robust_scale(fine.mean(axis=0))
-        if not clear:
-            gap = min(math.hypot(gap, doubt), math.inf if before is None else before / 2**order)
-        elif before is not None:
-            order = float(np.clip(math.log2(before / gap), 0.5, 2))
-        noise = math.sqrt(paths * fine.var(axis=0, ddof=1).mean()) / (scale or 1.0)
+        gap, doubt, order = trial.gap_and_order(before, order)
         counts = np.arange(max(fewest, count // 2 + 1), MAX_STEPS + 1)
         biases = gap / (1 - 2**-order) * (count / counts) ** order
-        enough = biases <= scale * tolerance(counts, noise)
+        enough = biases <= trial.scale * tolerance(counts, trial.noise)
         best = int(enough.argmax()) if enough.any() else -1
         # Look closer while that can still teach something: the order, or whether a long extrapolation holds.
-        unsure = counts[best] > (count if before is None else 4 * count)
-        if count < MAX_STEPS and (
-            (unsure and gap > (1 if before is None else 2) * doubt) or biases[best] > _HOPELESS * scale
-        ):
+        extrapolated = counts[best] > (count if before is None else 4 * count)
+        unsure = extrapolated and gap > (1 if before is None else 2) * doubt
+        hopeless = biases[best] > _HOPELESS * trial.scale
+        if count < MAX_STEPS and (unsure or hopeless):
             count, before = min(2 * count, MAX_STEPS), gap
-        elif biases[best] <= _HOPELESS * scale:
-            if not enough.any():
-                log.warning("Even %d time steps leave a bias of about %.2g.", MAX_STEPS, biases[best])
-            return Steps(int(counts[best]), float(biases[best]))
-        else:
-            worst = points[np.abs(fine - coarse).mean(axis=0).argmax()]
+            continue
+        if hopeless:
             raise NumericalError(
                 f"the solution still changes by {gap:.2g} between {count} and {2 * count} time steps, most at "
-                f"{simulator.equation.box.describe(worst)}: the equation explodes or a coefficient is singular"
+                f"{simulator.equation.box.describe(points[trial.worst])}: the equation explodes or a coefficient is "
+                "singular"
             )
+        if not enough.any():
+            log.warning("Even %d time steps leave a bias of about %.2g.", MAX_STEPS, biases[best])
+        return Steps(int(counts[best]), float(biases[best]))
+
+
+class _Trial:
+    """The same paths with some number of steps and with twice as many."""
+
+    def __init__(self, simulator: Simulator, points: np.ndarray, count: int, rng: np.random.Generator):
+        affordable = _SECONDS_A_LEVEL / (3 * count * simulator.seconds * len(points) * _REPLICATES)
+        # A whole block of paths unless they are very dear, since every smaller number is compiled anew.
+        self._paths = 2 ** int(np.clip(np.log2(affordable), 8 if affordable > 128 else 2, 13))
+        self._means = replicated(simulator, points, _REPLICATES, self._paths, [2 * count, count], rng)
+        self.failed = ~(np.abs(self._means) < 1e100).all(axis=(0, 1))
+
+    @property
+    def scale(self) -> float:
+        return robust_scale(self._means[0].mean(axis=0))
+
+    @property
+    def noise(self) -> float:
+        """Of one path, as a share of `scale`."""
+        return math.sqrt(self._paths * self._means[0].var(axis=0, ddof=1).mean()) / (self.scale or 1.0)
+
+    @property
+    def worst(self) -> int:
+        return int(np.abs(self._means[0] - self._means[1]).mean(axis=0).argmax())
+
+    def gap_and_order(self, before: float | None, order: float) -> tuple[float, float, float]:
+        """The RMS gap, the least that would show, and the order that follows from the last trial's gap."""
+        gap, doubt = StepBias.of(self._means, 2, order).pooled_gap(SHARING)
+        if gap <= doubt:
+            # All that is known is a bound, which falls at the order so far.
+            return min(math.hypot(gap, doubt), math.inf if before is None else before / 2**order), doubt, order
+        return gap, doubt, order if before is None else float(np.clip(math.log2(before / gap), 0.5, 2))
 
 
 def robust_scale(values: np.ndarray) -> float:

@@ -67,6 +67,20 @@ class Dynamics:
             return self.diffusion(state, elapsed) ** 2
         return (self.matrix(state, elapsed) ** 2).sum(axis=1)
 
+    def has_valid_correlation(self, state: State, elapsed: Time) -> Array:
+        """Whether its factor gives it back, as it does only for a symmetric, positive semi-definite one."""
+        if not self.correlated:
+            return jnp.array(True)
+        correlation = self._term("correlation", state, elapsed)
+        slack = 10 * jnp.sqrt(jnp.finfo(correlation.dtype).eps)
+        if correlation.ndim == 0:
+            return (correlation <= 1 + slack) & (correlation >= -1 / (self.equation.noises - 1) - slack)
+        factor = cholesky(correlation)
+        misses = jnp.maximum(
+            jnp.abs(factor @ factor.T - correlation).max(), jnp.abs(jnp.diagonal(correlation) - 1).max()
+        )
+        return misses <= slack
+
     def _term(self, key: str, state: State, elapsed: Time) -> Array:
         return jnp.asarray(self.equation.terms[key](self.equation.scope(self.point, state, elapsed)), float)
 

@@ -34,9 +34,12 @@ class Node:
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
+JUMPS = ("lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem")
+"""The operations that are not continuous."""
+
 _ELEMENTWISE_NAMES = (
-    "abs add and atan atan2 clamp convert_element_type cos cosh div eq erf erfc exp expm1 ge gt "
-    "integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign "
+    "abs add and atan atan2 ceil clamp convert_element_type cos cosh div eq erf erfc exp expm1 floor ge gt "
+    "integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt select_n sign "
     "sin sinh sqrt square sub tan tanh"
 )
 _ELEMENTWISE = set(_ELEMENTWISE_NAMES.split())

@@ -42,6 +42,7 @@ class Parts:
         """The weak order that can be relied on."""
         self.fewest_steps = max((each.fewest_steps for each in self.effects), default=1)
         self.work = self.scheme.work(equation, structure) + sum(each.work for each in self.effects)
+        self.numbers = self.scheme.numbers(equation, structure)
 
     def dynamics(self, point: Point) -> Dynamics:
         return Dynamics(self.equation, self.structure, point)

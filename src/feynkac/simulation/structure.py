@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array
 
 from feynkac.problem.equation import Equation
-from feynkac.simulation.graph import Graph, Node, TooLarge, compute
+from feynkac.simulation.graph import JUMPS, Graph, Node, TooLarge, compute
 
 UNBIASED = math.inf
 """The weak order of a part whose steps may have any length."""
 
 _MOST_OPERATIONS = 1_500_000
+_KEYS = ("drift", "diffusion", "correlation", "killing", "source")
 _ANY_DEGREE = 0b1111
 
 
@@ -73,6 +74,8 @@ class Structure:
     """For each polynomial whose root is a factor of its own component's noise, that component."""
     radicands: Callable[[Array, Array], Array] | None = None
     """Those polynomials at a point, with every component set to one number."""
+    jumping: frozenset[str] = frozenset()
+    """The coefficients that may jump as the state moves."""
     variance: int | None = None
     """The component, if there is one, whose square root times a constant is every entry of the diffusion."""
 
@@ -91,8 +94,7 @@ def analyse(equation: Equation) -> Structure:
     try:
         graph = Graph(coefficients, *shapes, limit=_MOST_OPERATIONS)
     except TooLarge:
-        unknown = Dependence(_ANY_DEGREE, (1 << n) - 1, True)
-        return Structure([unknown] * n, [unknown] * n, unknown, unknown, unknown, False, _MOST_OPERATIONS)
+        return _from_names(equation)
 
     point, state, elapsed = graph.inputs
     facts = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
@@ -139,8 +141,27 @@ def analyse(equation: Equation) -> Structure:
         operations=sum(not facts[node].constant for node in graph.nodes) + rows.size,
         rooted=tuple(facts[polynomial].states.bit_length() - 1 for polynomial in polynomials),
         radicands=radicands if polynomials else None,
+        jumping=frozenset(
+            key
+            for key, output in zip(_KEYS, graph.outputs, strict=True)
+            if any(node.operation in JUMPS and facts[node].states for node in graph.needed(output.flat))
+        ),
         variance=noise.states.bit_length() - 1 if proportional and noise.states.bit_count() == 1 else None,
     )
+
+
+def _from_names(equation: Equation) -> Structure:
+    """What the names that coefficients read show, for an equation that is too large to take apart."""
+    n = equation.dimension
+
+    def of(key: str) -> Dependence:
+        reads = equation.terms[key].reads if key in equation.terms else frozenset()
+        moves, clock = bool(reads & {*equation.states}), bool(reads & {"t", "elapsed"})
+        return Dependence(_ANY_DEGREE if moves else 0b01, ((1 << n) - 1) * moves, clock)
+
+    drift, diffusion, *others = map(of, _KEYS)
+    diagonal = len(equation.shapes["diffusion"]) < 2
+    return Structure([drift] * n, [diffusion] * n, others[0], others[1], others[2], diagonal, _MOST_OPERATIONS)
 
 
 def _times(left: int, right: int) -> int:

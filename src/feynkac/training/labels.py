@@ -11,7 +11,7 @@ import numpy as np
 
 from feynkac import hardware
 from feynkac.cores import WORKERS
-from feynkac.estimation.checks import explain_failure
+from feynkac.estimation.failures import explain_failure
 from feynkac.estimation.simulator import simulator_for
 from feynkac.model.record import Labels
 from feynkac.problem.equation import Equation
@@ -57,7 +57,7 @@ class LabelSource:
         self.simulator = simulator = simulator_for(equation, labels.scheme, labels.double)
         self.sharing = 1 if plain_paths else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
         path_steps = labels.paths * labels.time_steps
-        numbers = len(equation.columns) + path_steps * simulator.parts * simulator.noises // self.sharing
+        numbers = len(equation.columns) + path_steps * simulator.noise.parts * simulator.noise.width // self.sharing
         seconds = path_steps * simulator.seconds / labels.reuse + network_seconds(weights)
         most = min(_MOST_NUMBERS * simulator.hardware.memory // numbers, _MOST_SECONDS // seconds)
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))

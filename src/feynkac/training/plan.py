@@ -10,8 +10,9 @@ import numpy as np
 from feynkac import hardware
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_box
-from feynkac.estimation.simulator import Simulator, simulator_for
-from feynkac.estimation.steps import Tolerance, choose_steps
+from feynkac.estimation.simulator import Simulator, simulator_for, timetable_for
+from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
+from feynkac.estimation.tails import check_labels
 from feynkac.model.form import Form
 from feynkac.model.record import Labels
 from feynkac.networks.multilevel import Network
@@ -54,7 +55,7 @@ def make_plan(task: Task, settings: Settings, planner: Planner) -> Plan:
 
 
 def paper_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan:
-    equation, double = task.equation, bool(task.equation.functions)
+    equation, double = task.equation, _needs_double(task)
     unbiased = simulator_for(equation, None, double).unbiased
     simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
     labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.unbiased else 25), 1, double, None)
@@ -70,19 +71,24 @@ def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Pl
     size = np.maximum(abs(box.low), abs(box.high))
     narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
     extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-    plan = _plan_in(task, settings, bool(narrow or extreme or task.equation.functions), rng)
+    plan = _plan_in(task, settings, bool(narrow or extreme or _needs_double(task)), rng)
     if plan.labels.double or max(1e-12, abs(plan.form.mean) / _LARGE_OFFSET) < plan.form.deviation < 1e12:
         return plan
     return _plan_in(task, settings, True, rng)
 
 
+def _needs_double(task: Task) -> bool:
+    """Python functions are only traced in 64 bits, and 32 cannot tell one side of a date from the other."""
+    return bool(task.equation.functions) or timetable_for(task.equation).has_dates
+
+
 def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
     equation, chosen = task.equation, task.hints
     simulator = simulator_for(equation, settings.scheme, double)
+    points = draw_inside(equation, mixed_points, 128, rng)
     if fixed := settings.sde_steps or chosen.sde_steps:
-        steps, bias = fixed, None
+        steps, bias = max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
     else:
-        points = draw_inside(equation, mixed_points, 128, rng)
         found = choose_steps(simulator, points, _tolerance(simulator, task.features, settings), rng)
         steps, bias = found.count, found.bias
 
@@ -101,8 +107,9 @@ def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Genera
     rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
     source = LabelSource(equation, labels, batch, network.size, jax.device_count())
-    points = source.draw(uniform_points, source.size, rng)
-    form = fit_form(task, simulator, points, source.simulate(points, rng).values, rng)
+    pilot = source.draw(uniform_points, source.size, rng)
+    form = fit_form(task, simulator, pilot, source.simulate(pilot, rng).values, rng)
+    check_labels(simulator, in_groups(points), steps, form.deviation, simulator.layout(256, steps, SHARING))
     return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
 
 

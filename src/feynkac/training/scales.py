@@ -76,7 +76,7 @@ def fit_form(
         )
 
     def probe(point: Array, normals: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        dynamics = simulator.dynamics(point)
+        dynamics = simulator.parts.dynamics(point)
         shaken = dynamics.start + math.sqrt(equation.box.high[0]) * dynamics.noise(dynamics.start, 0.0, normals)
         return read(point, None), read(point, shaken)
 

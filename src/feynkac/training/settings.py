@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feynkac.errors import FeynkacError
-from feynkac.estimation.steps import MAX_STEPS
+from feynkac.estimation.resolution import MAX_STEPS
 from feynkac.networks.multilevel import LAYOUTS, Layout
 from feynkac.options import check_choice, check_positive, check_whole
 

@@ -12,9 +12,11 @@ import numpy as np
 
 from feynkac.errors import FeynkacError
 from feynkac.estimation.bias import StepBias
-from feynkac.estimation.checks import explain_failure
-from feynkac.estimation.simulator import simulator_for
-from feynkac.estimation.steps import choose_steps, replicated
+from feynkac.estimation.failures import explain_failure
+from feynkac.estimation.resolution import resolution
+from feynkac.estimation.simulator import Sample, simulator_for
+from feynkac.estimation.steps import choose_steps, in_groups, replicated
+from feynkac.estimation.tails import unseen_mass
 from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.problem import Problem
@@ -35,6 +37,8 @@ class Reference:
     values: np.ndarray
     noise: np.ndarray
     squared_bias: np.ndarray
+    unseen: np.ndarray
+    """About what paths that were never drawn would add to the value."""
 
 
 def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
@@ -58,8 +62,10 @@ class SimulatedReference:
         )
         self.steps = self.labels.time_steps
         same_scheme = self.simulator.scheme.name == self.labels.scheme
-        if self.labels.chosen_by_user:
-            points = draw_inside(problem.equation, mixed_points, 64, rng)
+        points = draw_inside(problem.equation, mixed_points, 64, rng)
+        least = resolution(self.simulator, points)
+        self.order = float(least.order.min())
+        if self.labels.chosen_by_user or self.steps < least.steps.max() / 2:
             needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
             self.steps = max(needed, self.steps if same_scheme and not self.simulator.unbiased else 1)
         self.as_labels = same_scheme and self.steps == self.labels.time_steps
@@ -67,33 +73,49 @@ class SimulatedReference:
         self.finer_steps = 1 if self.simulator.unbiased else 2 * self.steps
         """For differences, which need one level of steps."""
         first_pass = _FIRST_PASS * REPLICATES * (2 + _FINER) * self.steps * self.simulator.seconds
-        self.fewest_paths = 2 ** int(np.clip(math.log2(seconds / first_pass), 2, 8))
+        self.fewest_paths = 2 ** int(np.clip(math.log2(seconds / first_pass), 1, 8))
         """Fewer than a whole block only where long paths would overrun the time."""
         self.seconds_a_path = 0.0
         """What the last call took, for each path of each point."""
 
     def means(self, points: np.ndarray, paths: int, steps: list[int]) -> np.ndarray:
-        means = replicated(self.simulator, points, REPLICATES, paths, steps, self.rng)
-        failed = ~np.isfinite(means).all(axis=(0, 1))
+        """`[step counts, replicates, points]`."""
+        return self._sample(points, paths, steps).means.reshape(len(steps), REPLICATES, -1)
+
+    def _sample(self, points: np.ndarray, paths: int, steps: list[int]) -> Sample:
+        sample = self.simulator.sample(in_groups(points, REPLICATES), paths, steps, self.rng)
+        failed = ~np.isfinite(sample.means).reshape(-1, len(points)).all(axis=0)
         if failed.any():
             raise explain_failure(self.simulator, points[failed.argmax()], max(steps))
-        return means
+        return sample
+
+    def _unseen(self, points: np.ndarray, paths: int, sample: Sample, noise: np.ndarray) -> np.ndarray:
+        groups, steps = in_groups(points), max(self.steps, int(self.simulator.timetable.fewest_steps(points).max()))
+        least, most = (each.reshape(REPLICATES, *groups.shape[:2]) for each in (sample.least, sample.most))
+        grids, seen = [steps] if self.simulator.unbiased else [steps, 2 * steps], (least.min(axis=0), most.max(axis=0))
+        return unseen_mass(
+            self.simulator, groups, grids, paths, sample.layout, seen, noise.reshape(len(groups), -1)
+        ).ravel()
 
     def __call__(self, points: np.ndarray, paths: int) -> Reference:
         started = time.perf_counter()
-        values, variance = mean_and_variance(self.means(points, paths, [self.steps])[0])
+        sample = self._sample(points, paths, [self.steps])
+        values, variance = mean_and_variance(sample.means.reshape(REPLICATES, -1))
+        unseen = self._unseen(points, paths, sample, np.sqrt(variance))
         squared_bias = np.zeros_like(values)
         if not self.simulator.unbiased:
             means = self.means(points, max(paths // 8, self.fewest_paths), [_FINER * self.steps, self.steps])
-            bias = StepBias.of(means, _FINER, self.simulator.order)
+            bias = StepBias.of(means, _FINER, self.order)
             values, variance = values + bias.gaps[0], variance + bias.noise[0] ** 2
             squared_bias = bias.squared_of_second
+            # What even the finer steps leave.
+            variance += np.maximum(squared_bias, 0) / bias.shrink**2
         if not self.as_labels:
             squared_bias = label_bias(
                 self.model, points, values, variance, max(paths // 4, self.fewest_paths), self.rng
             )
         self.seconds_a_path = (time.perf_counter() - started) / (len(points) * paths)
-        return Reference(values, np.sqrt(variance), squared_bias)
+        return Reference(values, np.sqrt(variance), squared_bias, unseen)
 
     def affordable(self, points: int, seconds: float) -> int:
         """The most paths that fit in this time, as a power of 2."""

@@ -4,12 +4,13 @@ import math
 import secrets
 import time as clock
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from feynkac.errors import FeynkacError
+from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.estimation.steps import robust_scale
 from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
 from feynkac.model.model import Model
@@ -39,6 +40,7 @@ class Comparison:
     reference: np.ndarray
     noise: np.ndarray
     squared_bias: np.ndarray
+    unseen: np.ndarray
 
     @property
     def errors(self) -> np.ndarray:
@@ -104,13 +106,14 @@ def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
     problem, labels = model.problem, model.training.labels
     points, kinds = _draw(problem, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
     values = exact_values(problem, points)
+    nothing = np.zeros(len(points))
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
     if labels.chosen_by_user and problem.can_simulate:
         some = np.concatenate([np.flatnonzero(kinds == kind)[:64] for kind in np.unique(kinds)])
         measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):
             squared_bias[kinds == kind] = measured[kinds[some] == kind].mean()
-    return _compare(model, points, kinds, Reference(values, np.zeros(len(points)), squared_bias))[np.isfinite(values)]
+    return _compare(model, points, kinds, Reference(values, nothing, squared_bias, nothing))[np.isfinite(values)]
 
 
 def _against_simulation(
@@ -131,7 +134,20 @@ def _against_simulation(
             batches.append(_compare(model, *more, reference(more[0], paths)))
         else:
             break
-    return Comparison(*map(np.concatenate, zip(*(vars(batch).values() for batch in batches), strict=True)))
+    whole = Comparison(*map(np.concatenate, zip(*(vars(batch).values() for batch in batches), strict=True)))
+    return _with_rare_paths(model, whole, rng)
+
+
+def _with_rare_paths(model: Model, whole: Comparison, rng: np.random.Generator) -> Comparison:
+    """Simulate again, with importance sampling, where paths that were never drawn could change the figures."""
+    reference, noise = whole.reference.copy(), np.hypot(whole.noise, whole.unseen)
+    # Of the others, all together add less than a twentieth to the mean square error.
+    order = np.argsort(whole.unseen)
+    rows = order[np.cumsum(np.minimum(whole.unseen[order], 1e100) ** 2) > np.sum(whole.errors**2) / 20]
+    if rows.size:
+        estimate = simulate_points(model.problem.equation, whole.points[rows], rng=rng)
+        reference[rows], noise[rows] = estimate.u, estimate.stderr
+    return replace(whole, reference=reference, noise=noise)
 
 
 def _errors(box: Box, part: Comparison, deviation: float) -> Errors:

@@ -5,12 +5,14 @@ from feynkac.simulation.effects.absorption import Absorption
 from feynkac.simulation.effects.base import Effect
 from feynkac.simulation.effects.killing import Killing
 from feynkac.simulation.effects.source import Source
+from feynkac.simulation.effects.valid_correlation import ValidCorrelation
 
 # They act in this order, and each sees the outcome of those before it.
 EFFECTS: list[type[Effect]] = [
     Killing,
     Source,
     Absorption,
+    ValidCorrelation,
 ]
 
 

@@ -50,6 +50,12 @@ class Absorption(Effect):
 
     def act(self, step: Step, outcome: Outcome, memory: Edge) -> tuple[Outcome, Edge]:
         span, edge = step.span, self._measure(outcome.state, step.span.end)
+        if self._walls_move:
+            # A wall may have jumped since the last step's end, and then takes a path where it stands.
+            memory = self._measure(step.before, span.start)
+            memory = memory._replace(
+                gap=jnp.maximum(memory.gap, 0), foot=jnp.where(memory.gap[:, None] > 0, memory.foot, step.before)
+            )
         chance, share, foot = _crossing(memory, edge, span.length)
         boundary = jax.vmap(lambda x, s: self.dynamics.scalar("boundary", x, span.at(s)))(foot, share)
         lasted = share * span.length
@@ -63,6 +69,10 @@ class Absorption(Effect):
             factor=jnp.where(alive, survival * outcome.factor, 0.0),
             earned=jnp.where(alive, survival * outcome.earned, 0.0) + (1 - survival) * on_hit,
         ), edge
+
+    @property
+    def _walls_move(self) -> bool:
+        return bool(self.dynamics.equation.terms["inside"].reads & {"t", "elapsed"})
 
     def _measure(self, state: State, elapsed: Time) -> Edge:
         dynamics = self.dynamics

@@ -14,7 +14,9 @@ class Killing(Effect):
 
     @staticmethod
     def order(equation: Equation, structure: Structure) -> float:
-        return UNBIASED if structure.killing.constant else 2
+        if structure.killing.constant:
+            return UNBIASED
+        return 1 if "killing" in structure.jumping else 2
 
     def act(self, step: Step, outcome: Outcome, memory: None) -> tuple[Outcome, None]:
         first = self.dynamics.scalar("killing", step.before, step.span.start)

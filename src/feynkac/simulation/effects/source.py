@@ -12,7 +12,9 @@ class Source(Effect):
 
     @staticmethod
     def order(equation: Equation, structure: Structure) -> float:
-        return UNBIASED if structure.source.constant and "killing" not in equation.terms else 2
+        if structure.source.constant and "killing" not in equation.terms:
+            return UNBIASED
+        return 1 if "source" in structure.jumping else 2
 
     def act(self, step: Step, outcome: Outcome, memory: None) -> tuple[Outcome, None]:
         first = self.dynamics.scalar("source", step.before, step.span.start)

@@ -9,7 +9,7 @@ from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.grid import Span
 from feynkac.simulation.noise import Normals
-from feynkac.simulation.structure import Structure, separate
+from feynkac.simulation.structure import Structure, separate, union
 
 
 class Scheme(ABC):
@@ -22,6 +22,8 @@ class Scheme(ABC):
     """Whether its normals act alike, so that turning them towards what matters most can pay."""
     stride: ClassVar[int] = 1
     """How many of the drift's time scales one step may span."""
+    general: ClassVar[bool] = False
+    """Whether it applies to all coefficients, and so knows nothing of how the noise grows with the state."""
     light: ClassVar[bool] = False
     """Whether a step is little but sums and products."""
 
@@ -35,6 +37,8 @@ class Scheme(ABC):
     @classmethod
     def order(cls, equation: Equation, structure: Structure) -> float:
         """The weak order on these coefficients. Near a root's zero, correlation is kept to first order only."""
+        if structure.jumping & {"drift", "diffusion", "correlation"}:
+            return 0.5 if structure.jumping & {"diffusion", "correlation"} else 1
         own_noises = "correlation" not in equation.terms and structure.diagonal and separate(structure.diffusion)
         return 1 if structure.rooted and equation.dimension > 1 and not own_noises else cls.best_order
 
@@ -47,6 +51,13 @@ class Scheme(ABC):
     def work(equation: Equation, structure: Structure) -> int:
         """Roughly how many operations one step takes."""
         return structure.operations + 2 * equation.dimension
+
+    @staticmethod
+    def numbers(equation: Equation, structure: Structure) -> int:
+        """The size of the largest array that each path has of its own."""
+        own_matrix = union([*structure.diffusion, structure.correlation]).states
+        simple = structure.diagonal and separate(structure.diffusion) and not structure.correlation.states
+        return max(equation.dimension, equation.noises) ** (2 if own_matrix and not simple else 1)
 
     def prepare(self, length: Scalar) -> Any:
         """What all paths share in a step of this length. On an even grid it is worked out once."""

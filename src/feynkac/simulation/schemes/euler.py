@@ -14,6 +14,7 @@ class Euler(Scheme):
 
     name = "euler"
     best_order = 1
+    general = True
 
     def step(self, state: State, span: Span, normals: Normals, prepared: None) -> State:
         dynamics = self.dynamics

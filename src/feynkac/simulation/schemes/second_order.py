@@ -30,6 +30,7 @@ def _own_noise(structure: Structure) -> bool:
 class SecondOrder(Scheme):
     name = "second-order"
     best_order = 2
+    general = True
 
     @staticmethod
     def draws(equation: Equation, structure: Structure) -> tuple[int, int]:

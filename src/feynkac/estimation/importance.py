@@ -1,0 +1,147 @@
+"""Importance sampling: noise from a mixture of pushes towards the paths that carry a mean.
+
+The pushes start at the most telling probes, and are fitted to weighted samples by the cross-entropy method (Rubinstein
+1997), with a mixture as in Cappé and others (2008). Whatever they come to, the weights keep the mean unbiased.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_ndtr, logsumexp, softmax
+
+from feynkac.errors import NumericalError
+from feynkac.estimation import tails
+from feynkac.estimation.simulator import Layout, Simulator
+from feynkac.simulation.noise import Increments
+
+# The share of paths that are not pushed. They serve the ordinary part of the mean, and bound every weight.
+_UNPUSHED = 0.2
+_MOST_PUSHES = 12
+_MOST_ROUNDS = 12
+_PATHS_A_ROUND = 4096
+# A round's weights are flattened until this many paths count, so that pushes move in steps that the sample supports.
+_FEWEST_COUNTING = 64
+# Fitting ends once this share of a round's paths counts, or once it stops improving.
+_GOOD_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Mixture:
+    pushes: Float[np.ndarray, "pushes blocks width"]
+    """The first is 0."""
+    shares: Float[np.ndarray, " pushes"]
+    centre: float
+
+    def move(self, increments: Increments, rng: np.random.Generator) -> tuple[Increments, np.ndarray]:
+        moved, _, odds = self.push(increments, rng)
+        return moved, np.exp(-logsumexp(odds, axis=-1))
+
+    def push(self, increments: Increments, rng: np.random.Generator) -> tuple[Increments, np.ndarray, np.ndarray]:
+        """The pushed increments, the same in blocks, and the log of each push's density over the standard one."""
+        sets, intervals, _, paths = increments.shape
+        basis = tails.blocks_of(intervals, self.pushes.shape[1])
+        # Each push gets a run of consecutive Sobol points, which are even among themselves.
+        places = (np.arange(paths) % max(paths // 2, 1) + rng.random((sets, 1))) / max(paths // 2, 1)
+        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], places, side="right")
+        moved = increments + np.einsum("bi,kbw->iwk", basis, self.pushes)[..., chosen].transpose(2, 0, 1, 3)
+        blocks = (basis @ moved.reshape(sets, intervals, -1)).reshape(sets, -1, paths).swapaxes(1, 2)
+        flat = self.pushes.reshape(len(self.pushes), -1)
+        return (
+            moved.astype(increments.dtype),
+            blocks,
+            blocks @ flat.T - (flat * flat).sum(axis=1) / 2 + np.log(self.shares),
+        )
+
+
+def fit_mixture(
+    simulator: Simulator, point: np.ndarray, steps: int, paths: int, layout: Layout, rng: np.random.Generator
+) -> Mixture:
+    """For paths with this many steps, or a multiple. The `layout` is of a sample of `paths` paths."""
+    intervals, width = steps * simulator.noise.parts, simulator.noise.width
+    group = np.broadcast_to(point, (layout.sets, 1, len(point)))
+    times = simulator.times(group, steps)
+
+    def draw(mixture: Mixture, count: int) -> list[np.ndarray]:
+        """Each path's value, noise in blocks and odds."""
+        found = []
+        for _ in range(-(-count // (layout.sets * layout.block))):
+            moved, blocks, odds = mixture.push(rng.standard_normal((layout.sets, intervals, width, layout.block)), rng)
+            found.append((simulator.values(group, moved.astype(simulator.dtype), times, layout)[1][:, 0], blocks, odds))
+        return [np.concatenate(parts).reshape(-1, *parts[0].shape[2:]) for parts in zip(*found, strict=True)]
+
+    directions = tails.rays_for(intervals, width, paths).directions
+    mixture = Mixture(np.zeros((1, *directions.shape[1:])), np.ones(1), 0.0)
+    centre = float(np.nanmedian(draw(mixture, 128)[0]))
+    departures = np.abs(tails.probe(simulator, group[:1], steps, paths, layout)[0, 0] - centre)
+    mixture = best = _from_probes(directions, departures, centre, simulator.equation.box.describe(point))
+    best_share, stalled = 0.0, 0
+    for _ in range(_MOST_ROUNDS):
+        values, blocks, odds = draw(mixture, _PATHS_A_ROUND)
+        with np.errstate(all="ignore"):
+            logs = np.log(np.abs(values - centre)) - logsumexp(odds, axis=-1)
+        if not (telling := np.isfinite(logs)).any():
+            break
+        share = _counting(logs[telling]) / len(logs)
+        stalled = 0 if share > 1.2 * best_share or share * len(logs) < _FEWEST_COUNTING else stalled + 1
+        if share > best_share:
+            best, best_share = mixture, share
+        if share > _GOOD_SHARE or stalled == 2:
+            break
+        mixture = _refitted(mixture, blocks[telling], odds[telling], logs[telling])
+    return best
+
+
+def _from_probes(directions: np.ndarray, departures: np.ndarray, centre: float, where: str) -> Mixture:
+    """A push to the probe that adds most on each of the rays that add most."""
+    with np.errstate(divide="ignore"):
+        logs = np.log(np.where(np.isfinite(departures), departures, 0.0)) + log_ndtr(-tails.RADII)
+    best, peaks = logs.argmax(axis=1), logs.max(axis=1)
+    order = np.argsort(-peaks)[:_MOST_PUSHES]
+    order = order[np.isfinite(peaks[order])]
+    if order.size:
+        ray = order[0]
+        rising = best[ray] > 0 and np.isfinite(logs[ray, best[ray] - 1])
+        if rising and not np.isfinite(departures[ray, best[ray] + 1 :][:1]).any():
+            raise NumericalError(
+                f"the mean is infinite or out of reach at {where}: ever rarer paths add ever more to it, as far as "
+                f"{tails.RADII[best[ray]]:g} standard deviations; check how fast initial and the coefficients grow"
+            )
+    pushes = directions[order] * tails.RADII[best[order], None, None]
+    if not order.size:
+        # No ray meets what matters, so the fit must start from the few ordinary paths that do.
+        pushes = np.zeros_like(directions[:1])
+    return Mixture(np.concatenate([0 * directions[:1], pushes]), _shares(np.ones(len(pushes))), centre)
+
+
+def _refitted(mixture: Mixture, blocks: np.ndarray, odds: np.ndarray, logs: np.ndarray) -> Mixture:
+    """One step of expectation and maximisation. `logs` are those of the paths' weighted departures."""
+    pushes, membership, totals = mixture.pushes.reshape(len(mixture.pushes), -1).copy(), odds - odds.max(1)[:, None], []
+    membership -= logsumexp(membership, axis=1, keepdims=True)
+    for number in range(1, len(pushes)):
+        own = membership[:, number] > -8
+        totals.append(logsumexp(logs + membership[:, number]))
+        if not own.any():
+            continue
+        powers = (
+            power
+            for power in 0.7 ** np.arange(20)
+            if _counting(power * logs[own] + membership[own, number]) > _FEWEST_COUNTING
+        )
+        weights = softmax(next(powers, 0.0) * logs[own] + membership[own, number])
+        change = weights @ blocks[own] - pushes[number]
+        # James and Stein's shrinkage, since in many dimensions most of a sample's mean is noise.
+        noise = (len(change) - 2) * (weights @ weights)
+        pushes[number] += change * np.clip(1 - noise / (change @ change), 0.1, 1)
+    return replace(mixture, pushes=pushes.reshape(mixture.pushes.shape), shares=_shares(softmax(totals)))
+
+
+def _shares(masses: np.ndarray) -> np.ndarray:
+    """Mostly by mass, but no push is given up."""
+    return np.append(_UNPUSHED, (1 - _UNPUSHED) * (0.7 * masses / masses.sum() + 0.3 / len(masses)))
+
+
+def _counting(logs: np.ndarray) -> float:
+    """The effective number of paths with weights of these logarithms."""
+    weights = np.exp(logs - logs.max())
+    return float(weights.sum() ** 2 / (weights @ weights))

@@ -1,0 +1,120 @@
+"""A few rough paths, to see where paths go before many are run."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from feynkac.batches import in_batches
+from feynkac.estimation.simulator import Simulator
+from feynkac.problem.equation import Point, Scalar, State
+from feynkac.simulation.dynamics import Dynamics
+from feynkac.simulation.grid import INSET
+from feynkac.simulation.linear import ratio
+from feynkac.simulation.schemes.bounds import Bounds
+from feynkac.simulation.timetable import Points
+
+PATHS, LEGS = 16, 16
+"""Each path is looked at before each of its legs, and at its end."""
+ORDINARY = slice(0, PATHS // 2)
+"""The other paths have more noise, and so reach what one ordinary path in a thousand does."""
+_WIDTHS = np.repeat([1.0, 2.0], PATHS // 2)
+_NORMALS = 61
+
+
+class Sighting(NamedTuple):
+    """Each has the leading axes `[points, paths, legs + 1]`."""
+
+    state: np.ndarray
+    elapsed: np.ndarray
+    drift: np.ndarray
+    variance: np.ndarray
+    """Of each component, for a unit of time."""
+    rate: np.ndarray
+    """1 over the shortest time scale of the drift, or of the noise's own growth."""
+    chatter: np.ndarray
+    """The same from how the drift turned against the last step, which shows a jump that has no slope."""
+
+
+def stiffness(dynamics: Dynamics, state: State, elapsed: Scalar | float) -> Scalar:
+    """The size of the drift's largest eigenvalue, by power iteration."""
+
+    def power(vector: Array, _: None) -> tuple[Array, Array]:
+        image = jax.jvp(lambda x: dynamics.drift(x, elapsed), (state,), (vector,))[1]
+        size = jnp.abs(image).max()
+        return ratio(image, size), size
+
+    sizes = jax.lax.scan(power, jnp.cos(jnp.arange(len(state), dtype=float)), length=12)[1]
+    return jnp.exp(jnp.log(sizes[4:]).mean())
+
+
+class Pilot:
+    """Euler's scheme in double precision, on noise that is the same for every point."""
+
+    def __init__(self, simulator: Simulator):
+        self.simulator, self.equation = simulator, simulator.equation
+        self._run = jax.jit(
+            lambda points, times, each: jax.lax.map(lambda row: self._paths(row[0], row[1], each), (points, times))
+        )
+
+    def __call__(self, points: Points, steps: int) -> Sighting:
+        """With at least `steps` steps."""
+        timetable = self.simulator.timetable
+        each = -(-max(steps, int(timetable.fewest_steps(points).max())) // LEGS)
+        times = np.zeros((len(points), 0))
+        if timetable.uneven:
+            times = timetable.times(points, each * LEGS)
+            times = np.pad(times, [(0, 0), (0, -times.shape[1] % 4097)])
+        sizes = [1] if self.equation.dimension > 16 else [1, 16]
+        return in_batches(lambda *rows: self._run(*rows, each), points.astype(float), times, sizes=sizes)
+
+    def _paths(self, point: Point, times: Float[Array, " times"], each: Array) -> Sighting:
+        dynamics, equation = self.simulator.parts.dynamics(point), self.equation
+        bounds = Bounds.of(dynamics)
+        # A short table of normals, read in another order by each path, costs far less to compile than a generator.
+        drawn = np.random.default_rng(0).standard_normal((_NORMALS, equation.noises))
+        table = jnp.asarray(np.concatenate([drawn, -drawn]) / drawn.std())
+
+        def time(index: Array) -> Scalar:
+            return times[index] if len(times) else dynamics.horizon * index / (each * LEGS)
+
+        def path(width: Scalar, order: Array) -> Sighting:
+            def step(index: Array, carry: tuple[State, State]) -> tuple[State, State]:
+                state, h = carry[0], time(index + 1) - time(index)
+                at, elapsed = bounds.clip(state), time(index) + h / 2
+                noise = dynamics.noise(at, elapsed, table[order[index % len(order)]])
+                moved = state + h * dynamics.drift(at, elapsed) + width * jnp.sqrt(h) * noise
+                if "inside" in equation.terms:
+                    gaps = [equation.walls(equation.scope(point, x, elapsed)) for x in (state, moved)]
+                    moved = jnp.where((jnp.concatenate(gaps) <= 0).any(), state, moved)
+                return moved, state
+
+            def leg(carry: tuple[State, State], number: Array) -> tuple[tuple[State, State], Sighting]:
+                elapsed = time(number * each) + jnp.where(number < LEGS, INSET, -INSET) * dynamics.horizon
+                seen = _look(dynamics, bounds.clip(carry[0]), bounds.clip(carry[1]), elapsed, table[0])
+                return jax.lax.fori_loop(number * each, jnp.minimum(number + 1, LEGS) * each, step, carry), seen
+
+            return jax.lax.scan(leg, (dynamics.start, dynamics.start), jnp.arange(LEGS + 1))[1]
+
+        orders = np.random.default_rng(1).integers(2 * _NORMALS, size=(PATHS, 4099))
+        return jax.vmap(path)(jnp.asarray(_WIDTHS), jnp.asarray(orders))
+
+
+def _look(dynamics: Dynamics, state: State, before: State, elapsed: Scalar, normals: Array) -> Sighting:
+    drift, rate = dynamics.drift(state, elapsed), stiffness(dynamics, state, elapsed)
+    if not dynamics.structure.rooted:
+        push = dynamics.noise(state, elapsed, normals)
+        growth = jax.jvp(lambda x: dynamics.noise(x, elapsed, normals), (state,), (push,))[1]
+        # Second-order steps bear a few of these time scales.
+        rate = jnp.fmax(rate, ratio(growth @ growth, (push @ push) * (normals @ normals)) / 2)
+    move = state - before
+    chatter = ratio((dynamics.drift(before, elapsed) - drift) @ move, move @ move)
+    return Sighting(state, elapsed, drift, dynamics.variance(state, elapsed), rate, chatter)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=16)
+def pilot_for(simulator: Simulator) -> Pilot:
+    return Pilot(simulator)

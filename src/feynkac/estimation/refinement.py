@@ -1,0 +1,259 @@
+"""Raising the steps and paths of queries until their errors are small enough, and true."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feynkac.errors import NumericalError
+from feynkac.estimation import blind_spots, tails
+from feynkac.estimation.bias import StepBias
+from feynkac.estimation.failures import check_curable, explain_failure
+from feynkac.estimation.importance import Mixture, fit_mixture
+from feynkac.estimation.resolution import MAX_STEPS, resolution
+from feynkac.estimation.simulator import Groups, Layout, Simulator, norm
+
+log = logging.getLogger("feynkac")
+
+MAX_PATHS = 2**31
+REPLICATES = 32
+"""Independent sets of paths, whose scatter gives the standard error."""
+
+# The 97.5% quantile of Student's law for that many replicates.
+_STUDENT = 2.04
+# With a given number of paths, a bias that remains after this many steps is reported instead of removed.
+_PATIENCE = 256
+_MOST_STEPS = 4 * MAX_STEPS
+_WORK_AT_ONCE = 2**18
+# A standard error can be trusted if this many paths carry the variance, or in a small sample one path in this many.
+_CARRYING, _ONE_IN = 24, 128
+# Under importance sampling, paths are raised until the error is this share of what they add, or cost this much.
+_RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 8.0, 512
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Each array is `[runs, length]`."""
+
+    u: np.ndarray
+    noise: np.ndarray
+    bias: np.ndarray
+    bias_is_clear: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+    carrying: np.ndarray
+    """How many paths carry the variance."""
+    largest: np.ndarray
+    """About what the largest path adds to u."""
+    layout: Layout
+
+
+class Refinement:
+    """Of runs of points `[runs, length, columns]`, each of which shares its paths. Results are `[runs, length]`."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        runs: Groups,
+        paths: int,
+        tolerance: np.ndarray | None,
+        fixed_steps: int | None,
+        rng: np.random.Generator,
+    ):
+        """`paths` is for each replicate."""
+        self.simulator, self.runs, self.points, self.tolerance, self.rng = simulator, runs, runs[:, 0], tolerance, rng
+        self.adaptive = fixed_steps is None and not simulator.unbiased
+        self.paths, self.steps = np.full(len(runs), paths), np.full(len(runs), fixed_steps or 1)
+        self.order = np.full(len(runs), float(simulator.order))
+        if self.adaptive:
+            needed = resolution(simulator, self.points)
+            self.steps, self.order = 4 * np.maximum(needed.steps, 2), needed.order
+        elif simulator.timetable.uneven:
+            self.steps = np.maximum(self.steps, simulator.timetable.fewest_steps(self.points))
+        self.u, self.stderr, self.unseen = np.zeros((3, *runs.shape[:2]))
+        self._probed = np.zeros(len(runs), bool)
+
+    def spend_at_most(self, seconds: float, fewest: int) -> None:
+        """Halve the paths of each run, down to the `fewest`, until its first measurement takes no longer."""
+        for row in np.flatnonzero(self._seconds(slice(None)) > seconds):
+            while self._seconds(row) > seconds and self.paths[row] * REPLICATES > fewest:
+                self.paths[row] //= 2
+
+    def run(self) -> None:
+        pending, rare = np.arange(len(self.runs)), []
+        while pending.size:
+            rows = self._next_rows(pending)
+            found = self._measure(rows, None)
+            is_rare = self._is_rare(rows, found)
+            rare += [(row, found.layout) for row in rows[is_rare]]
+            done = self._adjust(rows, found, is_rare)
+            pending = np.setdiff1d(pending, rows[done])
+        for row, layout in rare:
+            self._sample_by_importance(row, layout)
+        self.stderr = np.hypot(self.stderr, self.unseen)
+
+    def _next_rows(self, pending: np.ndarray) -> np.ndarray:
+        """The finest first and a few at a time, so that one point shows an explosion before all have paid for it."""
+        lead = pending[self.steps[pending].argmax()]
+        alike = (self.paths[pending] == self.paths[lead]) & (self.steps[pending] == self.steps[lead])
+        return pending[alike][: max(1, _WORK_AT_ONCE // (self.paths[lead] * self.steps[lead]))]
+
+    def _grids(self, row: int) -> list[int]:
+        steps = int(self.steps[row])
+        return [steps, steps // 2, steps // 4] if self.adaptive else [steps]
+
+    def _measure(self, rows: np.ndarray, mixture: Mixture | None) -> Measurement:
+        paths, length = int(self.paths[rows[0]]), self.runs.shape[1]
+        groups = np.repeat(self.runs[rows], REPLICATES, axis=0)
+        sample = self.simulator.sample(groups, paths, self._grids(rows[0]), self.rng, length, mixture)
+
+        def replicated(array: np.ndarray) -> np.ndarray:
+            return array.reshape(*array.shape[:-2], len(rows), REPLICATES, length).swapaxes(-3, -2)
+
+        means, (second, fourth) = replicated(sample.means), replicated(sample.moments)
+        with np.errstate(all="ignore"):
+            u = means[0].mean(axis=0)
+            noise = norm(np.abs(means[0] - u), 2, axis=0) / np.sqrt(REPLICATES * (REPLICATES - 1))
+            bias = StepBias.of(means, 2, self.order[rows, None])
+            moments = np.stack([norm(second, 2, axis=0), norm(fourth, 4, axis=0)])
+            return Measurement(
+                u,
+                noise,
+                bias.of_finest,
+                bias.is_clear,
+                replicated(sample.least).min(axis=0),
+                replicated(sample.most).max(axis=0),
+                tails.carrying_paths(moments),
+                moments[1] / (paths * REPLICATES),
+                sample.layout,
+            )
+
+    def _rests_on_few(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
+        enough = min(_CARRYING, self.paths[rows[0]] * REPLICATES / _ONE_IN)
+        return (found.carrying < enough) & (found.most > found.least) & (found.largest > 1e-14 * np.abs(found.u))
+
+    def _is_rare(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
+        """Which runs need importance sampling. What it cannot help with goes into `unseen`."""
+        few = self._rests_on_few(rows, found)
+        fresh = ~self._probed[rows] & np.isfinite(found.u + found.bias).all(axis=1)
+        self._probed[rows[fresh]] = True
+        beyond = np.zeros_like(found.u)
+        if fresh.any():
+            beyond[fresh] = self._look_beyond(rows[fresh], found, fresh)
+        if self.runs.shape[1] == 1:
+            return (few | (beyond > found.noise / 2))[:, 0]
+        # Shared paths cannot be pushed to suit each of their points.
+        self.unseen[rows] = np.fmax(self.unseen[rows], beyond + np.where(few, 2 * found.largest, 0.0))
+        return np.zeros(len(rows), bool)
+
+    def _look_beyond(self, rows: np.ndarray, found: Measurement, part: np.ndarray) -> np.ndarray:
+        """What probes find for these rows, which are that `part` of the measurement's."""
+        simulator, runs, grids = self.simulator, self.runs[rows], self._grids(rows[0])
+        paths, least, most = int(self.paths[rows[0]]) * REPLICATES, found.least[part], found.most[part]
+        limits = (least, most), found.noise[part] / 2, runs.shape[1]
+        beyond = tails.unseen_mass(simulator, runs, [grids[-1], grids[0]], paths, found.layout, *limits)
+        unseen, steps = np.zeros(beyond.shape), grids[-1]
+        constant = (least == most) & (beyond == 0) & (runs[..., 0] > 0)
+        if constant.any():
+            unseen[constant] = blind_spots.bound_on_constant_samples(
+                simulator, runs[constant], least[constant], steps, paths
+            )
+            if (unseen > 1e-300).any():
+                where = simulator.equation.box.describe(runs[unseen > 1e-300][0])
+                log.warning("All paths gave one value at %s, so its stderr is a bound on what they missed.", where)
+        if (varying := least < most).any():
+            unseen[varying] = blind_spots.mass_of_spikes(simulator, runs[varying], steps, paths)
+        self.unseen[rows] = unseen
+        return beyond
+
+    def _adjust(self, rows: np.ndarray, found: Measurement, set_aside: np.ndarray) -> np.ndarray:
+        """Record a measurement, and raise the steps or paths of the rows that need it. Returns which are done."""
+        self.u[rows], self.stderr[rows] = found.u, np.hypot(found.noise, found.bias)
+        failed = ~np.isfinite(self.stderr[rows]).all(axis=1) & ~set_aside
+        if failed.any():
+            self._check_failure(rows[failed.argmax()])
+        if self.tolerance is None:
+            finer, excess = self._against_noise(rows, found)
+            more = np.zeros(len(rows), bool)
+        else:
+            finer, excess, more = self._against_tolerance(rows, found, failed | set_aside)
+        finer &= ~set_aside
+        if (stuck := finer & (self.steps[rows] >= _MOST_STEPS)).any():
+            row, bias = rows[stuck.argmax()], found.bias[stuck.argmax()].max()
+            raise NumericalError(
+                f"the time-step bias is still {bias:.2g} with {self.steps[row]} steps at {self._where(row)}: "
+                "the equation explodes, or the tolerance is too small"
+            )
+        finer |= failed
+        factors = np.where(excess.max(axis=1) < 2 ** self.order[rows], 2, 4)
+        self.steps[rows[finer]] = np.minimum(self.steps[rows] * factors, _MOST_STEPS)[finer]
+        return ~finer & ~more
+
+    def _check_failure(self, row: int) -> None:
+        steps = int(self.steps[row])
+        if not self.adaptive or steps >= MAX_STEPS:
+            raise explain_failure(self.simulator, self.points[row], steps)
+        check_curable(self.simulator, self.points[row], steps, MAX_STEPS)
+
+    def _against_noise(self, rows: np.ndarray, found: Measurement) -> tuple[np.ndarray, np.ndarray]:
+        """Which runs need finer steps for their bias to be under half their noise, and by what factor it is over."""
+        size, noise, bias = np.abs(found.u), found.noise, found.bias
+        settled = (bias <= 0.01 * size + noise) & (self.steps[rows, None] >= _PATIENCE)
+        settled |= (bias <= 0.002 * (found.most - found.least)) & (self.steps[rows, None] >= _MOST_STEPS)
+        coarse = found.bias_is_clear & (bias > noise / 2 + 1e-9 * size) & ~settled
+        return coarse.any(axis=1), 2 * bias / np.maximum(noise, 1e-300)
+
+    def _against_tolerance(
+        self, rows: np.ndarray, found: Measurement, passed_over: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same against a third of the tolerance. The other runs that miss it get more paths."""
+        assert self.tolerance is not None
+        tolerance = self.tolerance[rows]
+        shortfalls = (_STUDENT * np.hypot(found.noise, self.unseen[rows]) + found.bias) / tolerance
+        excess = 3 * found.bias / tolerance
+        finer = ((shortfalls > 1) & found.bias_is_clear & (excess > 1)).any(axis=1)
+        more = (shortfalls > 1).any(axis=1) & ~finer & ~passed_over
+        shortfall = shortfalls[more].max(axis=1)
+        if (hopeless := self.paths[rows[more]] * REPLICATES * shortfall > MAX_PATHS).any():
+            row = rows[more][hopeless.argmax()]
+            raise NumericalError(
+                f"a tolerance of {self.tolerance[row, 0]:g} needs more than {MAX_PATHS:,} paths at {self._where(row)}; "
+                "allow a larger one"
+            )
+        self.paths[rows[more]] *= 2 ** np.clip(np.ceil(2 * np.log2(shortfall)), 1, 4).astype(int)
+        # What paths could not see may show with more of them.
+        self._probed[rows[more & self.unseen[rows].any(axis=1)]] = False
+        return finer, excess, more
+
+    def _sample_by_importance(self, row: int, layout: Layout) -> None:
+        rows, simulator = np.array([row]), self.simulator
+        paths = int(self.paths[row]) * REPLICATES
+        mixture = fit_mixture(simulator, self.points[row], int(self.steps[row]), paths, layout, self.rng)
+        if self._seconds(row) * _RARE_PATHS / self.paths[row] < _RARE_SECONDS:
+            self.paths[row] = max(self.paths[row], _RARE_PATHS)
+        while True:
+            found = self._measure(rows, mixture)
+            if not self._adjust(rows, found, np.zeros(1, bool)).item():
+                continue
+            few, added = self._rests_on_few(rows, found).item(), abs(found.u.item() - mixture.centre)
+            # Where signs cancel, a mean near its centre has no relative error to reach.
+            rough = self.tolerance is None and found.noise.item() > _RARE_SHARE * added > 0.1 * found.noise.item()
+            if not (few or rough) or 4 * self._seconds(row) > _RARE_SECONDS or self.paths[row] >= 2**19:
+                break
+            self.paths[row] *= 4
+        if few and found.carrying.item() < 8 and found.largest.item() > added / 10:
+            raise NumericalError(
+                f"the mean rests on a handful of {self.paths[row] * REPLICATES:,} paths at {self._where(row)}, "
+                "even with importance sampling: it may be infinite, or come from too narrow a place"
+            )
+        if few:
+            self.unseen[row] += 2 * found.largest.item()
+
+    def _seconds(self, rows: Any) -> Any:
+        """By the cost model, for one measurement."""
+        steps = self.steps[rows] * (1.75 if self.adaptive else 1)
+        return steps * self.paths[rows] * REPLICATES * self.simulator.sample_seconds
+
+    def _where(self, row: int) -> str:
+        return self.simulator.equation.box.describe(self.points[row])
