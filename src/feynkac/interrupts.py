@@ -1,6 +1,7 @@
 """Ctrl-C during a training run."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ def watching_interrupts() -> Iterator[Interruption]:
         yield interruption
         return
     previous = signal.signal(signal.SIGINT, interruption._on_signal)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda dropped: None if dropped.exc_type is KeyboardInterrupt else report(dropped)
     try:
         yield interruption
     except Exception:
@@ -40,3 +43,4 @@ def watching_interrupts() -> Iterator[Interruption]:
         raise
     finally:
         signal.signal(signal.SIGINT, previous)
+        sys.unraisablehook = report

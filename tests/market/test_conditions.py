@@ -39,12 +39,14 @@ def cases(**texts):
         description=AAPL American put 110; notes=cash-or-nothing; is_american=TRUE; european=0; early_exercise=Y;
         A/E=A; instrument=Down-and-out put; Exercise Dates=4; payout=10; barrier=#N/A; type=#REF!; product=Asian;
         option_type=Call; product type=FX Barrier; comment=put with knock-out at 90; product=Forward; cap=120;
-        averaging_frequency=monthly; structure=Put spread; trigger=95; exercise=1; strategy=Straddle""",
+        averaging_frequency=monthly; structure=Put spread; trigger=95; exercise=1; strategy=Straddle;
+        product=AMERICANPUT; product=FXDIGITAL; product=D&O put; instrument=Future; out_level=80; Barriere=80""",
         barrier="""knocked_in=true; barrier_hit=1; status=Knocked In; monitoring=daily; observation=at expiry;
         Barrier Style=European; upper_barrier=120; product=Up-and-out put; product=Vanilla; KI date=2025-01-02;
-        type=American; notes=already knocked in; obs_freq=1D""",
+        type=American; notes=already knocked in; obs_freq=1D; status=KI; is_in=TRUE; notes=observed at expiry only""",
         asian="""fixing_frequency=quarterly; freq=M; averaging=geometric; n_fixings=12; avg_so_far=98; style=American;
-        product=Vanilla put; strike_type=floating; type=Monthly average; averaging start=0.5""",
+        product=Vanilla put; strike_type=floating; type=Monthly average; averaging start=0.5;
+        n_avg=4; type=Asian 12 fixings; type=Geo Asian""",
     ),
 )
 def test_another_product_is_refused_by_its_row(name, label, cell):
@@ -59,9 +61,12 @@ def test_another_product_is_refused_by_its_row(name, label, cell):
         type=European put; description=Put on American Airlines;
         note=Digital Realty Trust; style=European; exercise=E; american=no;
         barrier=0; KO level=n/a; type=Buy; avg price=3.5; market cap=1e9; exercise date=2026-01-01; product=Vanilla;
-        client type=Asian; id=#1234; comment=not American; payment frequency=quarterly; cpty=Barrier Capital""",
+        client type=Asian; id=#1234; comment=not American; payment frequency=quarterly; cpty=Barrier Capital;
+        note=Trades with American Widgets Inc; name=KO; instrument=KO 100 Put; description=Western Digital put;
+        domicile=Bermuda; cap=Large; Avg=4.5; strike type=ATM""",
         barrier="""knocked_in=false; status=not knocked in; monitoring=continuous; product=Down-and-in put;
-        payoff=vanilla; status=Live; barrier_style=American; style=European; product=Barrier option""",
+        payoff=vanilla; status=Live; barrier_style=American; style=European; product=Barrier option;
+        barrier obs=Cont; KI prob=0.1; reporting=daily""",
         asian="average=arithmetic; product=Asian put; fixings=continuous; style=Asian; avg cost=3; type=European",
     ),
 )

@@ -250,3 +250,19 @@ def test_only_what_a_surface_leaves_open_is_called_unidentifiable(heston):
     assert not result.unidentifiable
     assert all(abs(found.value - truth[name]) < 3 * found.stderr < 10 for name, found in result.parameters.items())
     assert market.fit(heston, heston_surface([1], **truth), check=False).parameters["kappa"].stderr == math.inf
+
+
+def test_wide_spreads_do_not_hide_early_exercise_and_stale_quotes_do_not_mimic_it():
+    wide = both_rights(pricers.american, 0.04, 0)
+    with pytest.raises(FeynkacError, match="parity fails"):
+        market.Quotes.from_table(wide | {"bid": wide["bid"] - 0.08, "ask": wide["ask"] + 0.08})
+    stale = both_rights(pricers.european, 0.04, 0)
+    for side in ("bid", "ask"):
+        stale[side][-2:] += 0.4
+    assert market.Quotes.from_table(stale).implied_vol == pytest.approx(0.2, abs=2e-3)
+
+
+def test_two_underlyings_are_refused():
+    table = {"strike": 100, "maturity": [1, 2], "forward": 100, "implied_vol": 0.2, "Underlying": ["DAX", "SX5E"]}
+    with pytest.raises(FeynkacError, match="row 1: one surface needs one underlying"):
+        market.Quotes.from_table(table)

@@ -140,7 +140,7 @@ def test_an_ambiguous_number_is_settled_alike_under_every_separator(tmp_path, se
 @pytest.mark.parametrize(
     ("label", "kept"),
     [
-        *((label, False) for label in ("Total", "GRAND TOTAL:", "Book A Total", "Subtotal", "Summe", "Total (USD)")),
+        *((label, False) for label in ("Total", "GRAND TOTAL:", "Book A Total", "Subtotal", "Summe", "Total EUR")),
         *((label, True) for label in ("Total SA", "TotalEnergies", "Total return swap", "Summer", "mean")),
     ],
 )
@@ -203,3 +203,7 @@ def test_a_formula_is_read_by_its_stored_value_but_not_by_a_placeholder(tmp_path
 def test_a_workbook_holds_infinities_as_text(tmp_path):
     write_table(path := tmp_path / "out.xlsx", ["u", "row"], [[np.array([np.inf, -np.inf, np.nan]), [1, 2, 3]]])
     assert [cell.value for cell in openpyxl.load_workbook(path).active["A"]] == ["u", "inf", "-inf", None]
+
+
+def test_a_total_may_have_other_words_but_a_trade_is_none(tmp_path):
+    assert read(tmp_path, "id,kind,x,K\nTotal,put,1,2\nTotal,USD,1,2")[1].rows == [2]

@@ -1,5 +1,6 @@
 """No way in which a run can end costs the user a model."""
 
+import itertools
 import multiprocessing
 import resource
 import shutil
@@ -7,12 +8,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import feynkac
+import feynkac.training.run
 from feynkac import FeynkacError
 
 PUT = "black-scholes-put"
@@ -120,3 +123,13 @@ def test_a_target_is_met_without_reading_the_exact_solution():
         return feynkac.train(problem, steps=2000, target=0.02).training.steps
 
     assert steps("x^2 + t") == steps("x^2 + 5 * t") < 2000
+
+
+def test_a_run_that_was_mostly_preparation_does_not_replace_a_far_better_model(good, put_file, monkeypatch):
+    ticks = itertools.chain([0.0], itertools.count(6.0, 0.25))
+    for module in (feynkac.training.run, feynkac.training.loop):
+        monkeypatch.setattr(module, "clock", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    with pytest.raises(feynkac.OutOfTime) as ending:
+        feynkac.train(feynkac.load_problem(PUT), time=10, output=good)
+    assert ending.value.model.training.steps > 200
+    assert good.read_bytes() == put_file.read_bytes()

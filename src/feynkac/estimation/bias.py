@@ -51,8 +51,6 @@ class StepBias:
     @property
     def of_finest(self) -> np.ndarray:
         """Its size for each point. One gap can vanish by chance, so the coarser ones are carried down as well."""
-        if not len(self.gaps):
-            return np.zeros(self.gaps.shape[1:])
         shrink = self.shrink
         return np.max([np.abs(gap) / shrink**level for level, gap in enumerate(self.gaps)], axis=0) / (shrink - 1)
 

@@ -35,7 +35,7 @@ class Mixture:
 
     def move(self, increments: Increments, rng: np.random.Generator) -> tuple[Increments, np.ndarray]:
         moved, _, odds = self.push(increments, rng)
-        return moved, np.exp(-logsumexp(odds, axis=-1))
+        return moved, np.exp(-_log_total(odds))
 
     def push(self, increments: Increments, rng: np.random.Generator) -> tuple[Increments, np.ndarray, np.ndarray]:
         """The pushed increments, the same in blocks, and the log of each push's density over the standard one."""
@@ -64,10 +64,11 @@ def fit_mixture(
 
     def draw(mixture: Mixture, count: int) -> list[np.ndarray]:
         """Each path's value, noise in blocks and odds."""
-        found = []
-        for _ in range(-(-count // (layout.sets * layout.block))):
-            moved, blocks, odds = mixture.push(rng.standard_normal((layout.sets, intervals, width, layout.block)), rng)
-            found.append((simulator.values(group, moved.astype(simulator.dtype), times, layout)[1][:, 0], blocks, odds))
+        found, sets = [], -(-count // layout.block)
+        for first in range(0, sets, layout.sets):
+            used = min(layout.sets, sets - first)
+            moved, blocks, odds = mixture.push(rng.standard_normal((used, intervals, width, layout.block)), rng)
+            found.append((simulator.values(group[:used], moved, times[:used], layout)[1][:, 0], blocks, odds))
         return [np.concatenate(parts).reshape(-1, *parts[0].shape[2:]) for parts in zip(*found, strict=True)]
 
     directions = tails.rays_for(intervals, width, paths).directions
@@ -79,7 +80,7 @@ def fit_mixture(
     for _ in range(_MOST_ROUNDS):
         values, blocks, odds = draw(mixture, _PATHS_A_ROUND)
         with np.errstate(all="ignore"):
-            logs = np.log(np.abs(values - centre)) - logsumexp(odds, axis=-1)
+            logs = np.log(np.abs(values - centre)) - _log_total(odds)
         if not (telling := np.isfinite(logs)).any():
             break
         share = _counting(logs[telling]) / len(logs)
@@ -116,8 +117,8 @@ def _from_probes(directions: np.ndarray, departures: np.ndarray, centre: float, 
 
 def _refitted(mixture: Mixture, blocks: np.ndarray, odds: np.ndarray, logs: np.ndarray) -> Mixture:
     """One step of expectation and maximisation. `logs` are those of the paths' weighted departures."""
-    pushes, membership, totals = mixture.pushes.reshape(len(mixture.pushes), -1).copy(), odds - odds.max(1)[:, None], []
-    membership -= logsumexp(membership, axis=1, keepdims=True)
+    pushes, membership = mixture.pushes.reshape(len(mixture.pushes), -1).copy(), odds - _log_total(odds)[:, None]
+    totals = []
     for number in range(1, len(pushes)):
         own = membership[:, number] > -8
         totals.append(logsumexp(logs + membership[:, number]))
@@ -145,3 +146,10 @@ def _counting(logs: np.ndarray) -> float:
     """The effective number of paths with weights of these logarithms."""
     weights = np.exp(logs - logs.max())
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _log_total(logs: np.ndarray) -> np.ndarray:
+    """Over the last axis. SciPy's `logsumexp` takes ten times as long on so short a one."""
+    by_push = np.ascontiguousarray(np.moveaxis(logs, -1, 0))
+    largest = by_push.max(axis=0)
+    return largest + np.log(np.exp(by_push - largest).sum(axis=0))

@@ -1,5 +1,6 @@
 """The compiled part of a simulation: points and normals in, values of paths out."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -53,14 +54,15 @@ class Kernel:
         normals: Normals,
         weights: Array | None,
         times: Times,
-        steps: Index,
+        steps: Array,
         turned: bool,
         reuse: int,
     ) -> Any:
-        count = None if normals.shape[1] == self.parts.noise.parts else steps
+        """`steps` is one count for all groups, or one for each. Then groups with 0, which are padding, cost nothing."""
 
-        def of_group(group: tuple[Array, Array, Array | None, Array]) -> Any:
+        def of_group(steps: Index, group: tuple[Array, Array, Array | None, Array]) -> Any:
             points, normals, weights, times = group
+            count = None if len(normals) == self.parts.noise.parts else steps
 
             def of_run(run: Array, times: Array) -> Any:
                 return self._of_run(partial(_reduced, reduce, weights), run, normals, times, count, turned)
@@ -68,9 +70,14 @@ class Kernel:
             found = jax.vmap(of_run)(points.reshape(-1, reuse, points.shape[-1]), times[::reuse])
             return jax.tree.map(lambda array: array.reshape(len(points), *array.shape[2:]), found)
 
-        together = self._paths_together() * reuse // (points.shape[1] * normals.shape[-1])
-        batch = min(together, len(points)) if together > 1 else None
-        return jax.lax.map(of_group, (points, normals, weights, times), batch_size=batch)
+        groups = points, normals, weights, times
+        together = min(self._paths_together() * reuse // (points.shape[1] * normals.shape[-1]), len(points))
+        if steps.ndim == 0:
+            return jax.lax.map(partial(of_group, steps), groups, batch_size=together if together > 1 else None)
+        size = math.gcd(len(points), 1 << max(together, 1).bit_length() - 1)
+        batches = jax.tree.map(lambda array: array.reshape(len(array) // size, size, *array.shape[1:]), (steps, groups))
+        found = jax.lax.map(lambda batch: jax.vmap(partial(of_group, batch[0].max()))(batch[1]), batches)
+        return jax.tree.map(lambda array: array.reshape(len(points), *array.shape[2:]), found)
 
     def _paths_together(self) -> int:
         fitting = _MOST_NUMBERS * self._device.memory // self.parts.numbers

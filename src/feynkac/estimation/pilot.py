@@ -56,9 +56,11 @@ class Pilot:
 
     def __init__(self, simulator: Simulator):
         self.simulator, self.equation = simulator, simulator.equation
-        self._run = jax.jit(
-            lambda points, times, each: jax.lax.map(lambda row: self._paths(row[0], row[1], each), (points, times))
-        )
+
+        def run(points: Array, times: Array, each: Array) -> Sighting:
+            return jax.lax.map(lambda row: self._paths(row[0], row[1], each), (points, times))
+
+        self._run = jax.jit(run)
 
     def __call__(self, points: Points, steps: int) -> Sighting:
         """With at least `steps` steps."""
@@ -68,8 +70,8 @@ class Pilot:
         if timetable.uneven:
             times = timetable.times(points, each * LEGS)
             times = np.pad(times, [(0, 0), (0, -times.shape[1] % 4097)])
-        sizes = [1] if self.equation.dimension > 16 else [1, 16]
-        return in_batches(lambda *rows: self._run(*rows, each), points.astype(float), times, sizes=sizes)
+        # One point at a time costs little beside its paths, and needs one compilation.
+        return in_batches(lambda *rows: self._run(*rows, each), points.astype(float), times, sizes=[1], threads=True)
 
     def _paths(self, point: Point, times: Float[Array, " times"], each: Array) -> Sighting:
         dynamics, equation = self.simulator.parts.dynamics(point), self.equation

@@ -27,7 +27,9 @@ _PATIENCE = 256
 _MOST_STEPS = 4 * MAX_STEPS
 _WORK_AT_ONCE = 2**18
 # A standard error can be trusted if this many paths carry the variance, or in a small sample one path in this many.
-_CARRYING, _ONE_IN = 24, 128
+_CARRYING, _ONE_IN = 14, 128
+# Less than this share of u is lost in rounding.
+_ROUNDING = 1e-13
 # Under importance sampling, paths are raised until the error is this share of what they add, or cost this much.
 _RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 8.0, 512
 
@@ -81,14 +83,13 @@ class Refinement:
                 self.paths[row] //= 2
 
     def run(self) -> None:
-        pending, rare = np.arange(len(self.runs)), []
-        while pending.size:
-            rows = self._next_rows(pending)
+        pending, rare = np.ones(len(self.runs), bool), []
+        while pending.any():
+            rows = self._next_rows(np.flatnonzero(pending))
             found = self._measure(rows, None)
             is_rare = self._is_rare(rows, found)
             rare += [(row, found.layout) for row in rows[is_rare]]
-            done = self._adjust(rows, found, is_rare)
-            pending = np.setdiff1d(pending, rows[done])
+            pending[rows] = ~self._adjust(rows, found, is_rare)
         for row, layout in rare:
             self._sample_by_importance(row, layout)
         self.stderr = np.hypot(self.stderr, self.unseen)
@@ -115,13 +116,16 @@ class Refinement:
         with np.errstate(all="ignore"):
             u = means[0].mean(axis=0)
             noise = norm(np.abs(means[0] - u), 2, axis=0) / np.sqrt(REPLICATES * (REPLICATES - 1))
-            bias = StepBias.of(means, 2, self.order[rows, None])
+            size, is_clear = np.zeros_like(u), np.zeros(u.shape, bool)
+            if self.adaptive:
+                bias = StepBias.of(means, 2, self.order[rows, None])
+                size, is_clear = bias.of_finest, bias.is_clear
             moments = np.stack([norm(second, 2, axis=0), norm(fourth, 4, axis=0)])
             return Measurement(
                 u,
                 noise,
-                bias.of_finest,
-                bias.is_clear,
+                size,
+                is_clear,
                 replicated(sample.least).min(axis=0),
                 replicated(sample.most).max(axis=0),
                 tails.carrying_paths(moments),
@@ -131,7 +135,7 @@ class Refinement:
 
     def _rests_on_few(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
         enough = min(_CARRYING, self.paths[rows[0]] * REPLICATES / _ONE_IN)
-        return (found.carrying < enough) & (found.most > found.least) & (found.largest > 1e-14 * np.abs(found.u))
+        return (found.carrying < enough) & (found.most > found.least) & (found.largest > _ROUNDING * np.abs(found.u))
 
     def _is_rare(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
         """Which runs need importance sampling. What it cannot help with goes into `unseen`."""
@@ -142,7 +146,9 @@ class Refinement:
         if fresh.any():
             beyond[fresh] = self._look_beyond(rows[fresh], found, fresh)
         if self.runs.shape[1] == 1:
-            return (few | (beyond > found.noise / 2))[:, 0]
+            lost = beyond < _ROUNDING * np.abs(found.u)
+            self.unseen[rows] += np.where(lost, beyond, 0.0)
+            return (few | ((beyond > found.noise / 2) & ~lost))[:, 0]
         # Shared paths cannot be pushed to suit each of their points.
         self.unseen[rows] = np.fmax(self.unseen[rows], beyond + np.where(few, 2 * found.largest, 0.0))
         return np.zeros(len(rows), bool)
@@ -173,6 +179,8 @@ class Refinement:
         failed = ~np.isfinite(self.stderr[rows]).all(axis=1) & ~set_aside
         if failed.any():
             self._check_failure(rows[failed.argmax()])
+        if self.tolerance is None and not self.adaptive:
+            return np.ones(len(rows), bool)
         if self.tolerance is None:
             finer, excess = self._against_noise(rows, found)
             more = np.zeros(len(rows), bool)

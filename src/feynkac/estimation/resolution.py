@@ -66,7 +66,7 @@ class _Judge:
         steps = np.maximum(simulator.timetable.fewest_steps(points), simulator.parts.fewest_steps)
         self._check(points, steps, "a coefficient changes too often in time")
         order = np.full(len(points), float(simulator.order))
-        if self._explicit:
+        if self._explicit and not self._needs_pilot:
             at_start = in_batches(self._at_start, points.astype(float), sizes=[1 if len(points) < 8 else 64])
             steps = np.fmax(steps, np.nan_to_num(at_start, posinf=1.0) / self._stride)
             self._check(points, steps, _STIFF)
@@ -99,11 +99,13 @@ class _Judge:
                 durations = LEGS * np.gradient(seen.elapsed[:, ORDINARY], axis=-1)
                 chatter = np.minimum(seen.chatter[:, ORDINARY] * durations, _MOST_FOR_CHATTER)
                 counts = np.fmax(seen.rate[:, ORDINARY] * durations, chatter).reshape(len(points), -1)
-            needed = np.quantile(np.nan_to_num(counts, posinf=1e30), _USUAL, axis=1)
+            usual = np.quantile(np.nan_to_num(counts, posinf=1e30), _USUAL, axis=1)
+            at_start = np.nan_to_num(seen.rate[:, 0, 0] * durations[:, 0, 0], posinf=1.0)
+            needed = np.maximum(usual, at_start) if self._explicit else np.ones(len(points))
             failed = ~np.isfinite(seen.state[:, ORDINARY]).all(axis=(1, 2, 3))
             if steps >= MAX_STEPS or not (failed | (needed > 1.5 * steps)).any():
                 # Paths that fail even so are left to the simulation, which finds out why.
-                return seen, np.where(failed, 1.0, needed)
+                return seen, np.where(failed, at_start, needed)
             steps = min(4 * steps, MAX_STEPS)
 
     def _check(self, points: Points, steps: np.ndarray, cause: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from feynkac import hardware
+from feynkac.batches import padded
 from feynkac.cores import in_parallel
 from feynkac.estimation import sobol_noise
 from feynkac.estimation.costs import noise_seconds, step_seconds
@@ -25,7 +26,6 @@ Groups = Float[np.ndarray, "groups points columns"]
 
 # Normals in one call. A single step's are read once, and are best kept within the cache.
 _MOST_NORMALS, _CACHED_NORMALS = 2**22, 2**18
-_MOST_SETS = 32
 
 
 class Layout(NamedTuple):
@@ -104,7 +104,7 @@ class Simulator:
             factor = -(-error.needed // min(steps))
             return self.sample(points, paths, [factor * count for count in steps], rng, reuse, proposal)
         (groups, sharing, _), finest = points.shape, max(steps)
-        layout = self.layout(paths, finest, sharing, reuse)
+        layout = self.layout(paths, finest, sharing, reuse, groups)
         total, blocks = min(paths, sobol_noise.MAX_PATHS), paths // layout.block
         shape, seed = (finest * self.noise.parts, self.noise.width, layout.block), int(rng.integers(2**63))
         shifts = sobol_noise.draw_shifts(groups * paths // total, shape[0] * shape[1], rng)
@@ -112,7 +112,9 @@ class Simulator:
         on_device = proposal is None and (layout.rows == 1 or self.hardware != hardware.CPU)
 
         def run(first: int) -> np.ndarray:
-            jobs = np.minimum(np.arange(first, first + layout.sets), groups * blocks - 1)
+            jobs = np.arange(first, min(first + layout.sets, groups * blocks))
+            if on_device:
+                jobs = padded(jobs, layout.sets)
             group, (shift, number) = jobs // blocks, np.divmod(jobs, total // layout.block)
             own = sobol_noise.Shifts(shifts.bits[shift], shifts.widths[shift])
             detail = np.random.default_rng([seed, first])
@@ -139,7 +141,7 @@ class Simulator:
             moments = np.stack([norm(second, 2, axis=1), norm(fourth, 4, axis=1)])
             return Sample(np.mean(means, axis=2), least.min(axis=1), most.max(axis=1), moments, layout)
 
-    def layout(self, paths: int, steps: int, sharing: int = 1, reuse: int = 1) -> Layout:
+    def layout(self, paths: int, steps: int, sharing: int = 1, reuse: int = 1, groups: int = 1) -> Layout:
         intervals, width, memory = steps * self.noise.parts, self.noise.width, self.hardware.memory
         # Padding saves compilations and costs memory, of which wide noise has none to spare.
         sizes = (1, 128, 1024, 8192) if width <= 64 else (1, 32, 128, 512, 2048)
@@ -148,7 +150,8 @@ class Simulator:
         fitting = 2 * _MOST_NORMALS * memory / max(rows * width, 2 * self.parts.numbers * sharing // reuse)
         block = min(block, paths, _power_of_2(max(fitting, 2)))
         sets = (_CACHED_NORMALS if rows == 1 else _MOST_NORMALS) / (rows * width * block)
-        return Layout(_power_of_2(np.clip(sets * memory, 1, _MOST_SETS * memory)), rows, block)
+        most = _most_sets(rows == 1, sharing, groups)
+        return Layout(_power_of_2(np.clip(sets * memory, 1, most * memory)), rows, block)
 
     def times(self, points: Groups, steps: int) -> Float[np.ndarray, "groups points times"]:
         """The ends of each point's steps, or nothing if they are evenly spaced."""
@@ -162,15 +165,17 @@ class Simulator:
     def values(
         self, points: Groups, increments: Any, times: np.ndarray, layout: Layout, reuse: int = 1
     ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points paths"]]:
-        """The initial function at each start, and each path's value, for one group in each of the layout's sets."""
-        steps = increments.shape[1] // self.noise.parts
+        """The initial function at each start, and each path's value, for up to the layout's sets of groups."""
+        steps, used = increments.shape[1] // self.noise.parts, len(points)
+        counts = np.where(np.arange(layout.sets) < used, steps, 0).astype(np.int32)
+        points, times = padded(points, layout.sets), padded(times, layout.sets)
         if times.size:
             times = np.pad(times, [(0, 0), (0, 0), (0, max(layout.rows // self.noise.parts, steps) - steps)])
         with precision(self.double):
-            normals = sobol_noise.with_rows(increments, layout.rows)
-            arguments = points.astype(self.dtype, copy=False), normals, None, times.astype(self.dtype), np.int32(steps)
+            normals = sobol_noise.with_zeros(increments, layout.sets, layout.rows)
+            arguments = points.astype(self.dtype, copy=False), normals, None, times.astype(self.dtype), counts
             start, values = self._kernel.values(*arguments, turned=True, reuse=reuse)
-        return np.asarray(start), np.asarray(values)
+        return np.asarray(start)[:used], np.asarray(values)[:used]
 
     def labels(
         self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
@@ -221,6 +226,15 @@ def _best_block(paths: int, one_step: bool, runs: int) -> int:
         return 256
     # One step is so little work that calls cost most of the time.
     return 2048 if one_step and paths >= 2048 else 512
+
+
+def _most_sets(one_step: bool, sharing: int, groups: int) -> int:
+    """Sets in a call. Two cores can share the 32 of a query with many steps. With one step, calls cost the most."""
+    if sharing > 1:
+        return 32
+    if not one_step:
+        return 16
+    return 128 if groups >= 256 else 32
 
 
 def _summary(centre: Any, values: np.ndarray, weights: np.ndarray, in_full: bool) -> list[np.ndarray]:

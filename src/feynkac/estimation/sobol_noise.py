@@ -146,16 +146,16 @@ def _dyadic_bridge(normals: np.ndarray) -> np.ndarray:
     return increments
 
 
-def with_rows(increments: Any, rows: int) -> Any:
-    """With zeros up to this many intervals."""
-    if increments.shape[1] == rows:
+def with_zeros(increments: Any, sets: int, rows: int) -> Any:
+    """Padded to this many sets and intervals."""
+    if increments.shape[:2] == (sets, rows):
         return increments
     if isinstance(increments, Array):
-        return jnp.pad(increments, [(0, 0), (0, rows - increments.shape[1]), (0, 0), (0, 0)])
+        return jnp.pad(increments, [(0, sets - len(increments)), (0, rows - increments.shape[1]), (0, 0), (0, 0)])
     # The memory that is never read is never touched either, provided that it is aligned so that JAX need not copy it.
-    shape = (len(increments), rows, *increments.shape[2:])
+    shape = (sets, rows, *increments.shape[2:])
     memory = np.zeros(math.prod(shape) * increments.itemsize + _ALIGNMENT, np.uint8)
     first = -memory.ctypes.data % _ALIGNMENT
     longer = memory[first : first + len(memory) - _ALIGNMENT].view(increments.dtype).reshape(shape)
-    longer[:, : increments.shape[1]] = increments
+    longer[: len(increments), : increments.shape[1]] = increments
     return longer

@@ -104,13 +104,13 @@ def probe(
     blocks = -(-count // block)
 
     def run(first: int) -> np.ndarray:
-        group, number = np.divmod(np.minimum(np.arange(first, first + layout.sets), len(points) * blocks - 1), blocks)
+        group, number = np.divmod(np.arange(first, min(first + layout.sets, len(points) * blocks)), blocks)
         sets = {
             n: kept[n] if kept else _probe_set(rays, intervals, n * block, block, simulator.dtype) for n in {*number}
         }
         return simulator.values(points[group], np.stack([sets[n] for n in number]), times[group], layout, reuse)[1]
 
-    values = np.concatenate(in_parallel(run, range(0, len(points) * blocks, layout.sets)))[: len(points) * blocks]
+    values = np.concatenate(in_parallel(run, range(0, len(points) * blocks, layout.sets)))
     values = values.reshape(len(points), blocks, -1, block).swapaxes(1, 2).reshape(*points.shape[:2], -1)
     return values[..., :count].reshape(*points.shape[:2], -1, len(RADII)).astype(float)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feynkac.errors import FeynkacError
-from feynkac.market.features import DISCRETE_FIXINGS, DISCRETE_WATCHING, EVERY, NO_OPTION, VANILLA, Feature
+from feynkac.market.features import DISCRETE_FIXINGS, DISCRETE_WATCHING, EVERY, NO_OPTION, PAST_HIT, VANILLA, Feature
 from feynkac.market.terms import Place, Term, as_cells, plain_word, words_of
 from feynkac.names import match_names
 
@@ -21,8 +21,14 @@ from feynkac.names import match_names
 _NAMING = (
     r"counter ?party|cpty|client|customer|account|broker|dealer|trader|sales|issuer|company|entity|owner|book|desk"
     r"|portfolio|fund|underl(ying|ier)|ticker|symbol|ric|stock|region|country|market|exchange|venue|sector|industry"
-    r"|currency|ccy|calendar"
+    r"|currency|ccy|calendar|domicile|location|city|office|zone|session"
 )
+# Labels of columns that hold results or housekeeping, whatever else they mention: "KI prob", "valuation frequency".
+_ABOUT_OTHER_THINGS = r"prob(ability)?|distance|delta|pnl|report(ing)?|valuation|hedg(e|ing)"
+# These are also tickers, places and numbers' names, so they count only where a column is about the product.
+_AMBIGUOUS = r"^(k[io]|wo|bermuda|geo|a[pr]o|[cp][ud][io])( \d+)*( (call|put))?$"
+# What codes run together, as in AMERICANPUT.
+_STEMS = r"(american|bermudan|digital|binary|barrier|lookback|asian)"
 # Labels of columns that say what a trade is, where one word is enough.
 _DESCRIBING = r"type|style|kind|class|product|payoff|structure|subtype|category|flavou?r|features?|status|state"
 # Labels of columns that must hold something known, with what that is.
@@ -36,6 +42,8 @@ _PLAIN = (
     r"|price|long|short|buy|sell|otc|listed|fx|eq|equity|index|single|reverse|already|was|has|been|is|monitor\w*"
     r"|fixings?|average|avg|level|trades?|\d+|[dwmy]"
 )
+# After a feature, so that "with American Widgets" is none.
+_ENDING = r"(?= \d| at\b| level\b|$)"
 _NEGATED = r"\b(not|non|no|never|un)( yet| been)? (?!touch\b)\w+( (in|out))?\b"
 _EMPTY = ("", "nan", "nat", "none", "null", "na")
 _NO = "0+|no?|f|false|nein|non|falsch|faux"
@@ -82,12 +90,15 @@ def _affirmed(text: str) -> str:
 def _named_in(text: str, features: Sequence[Feature], describing: bool) -> Feature | None:
     """The feature that a text gives its trade. `describing` says that its column is about the product."""
     words = _affirmed(text)
+    if describing:
+        words = " ".join(re.sub(_STEMS, r" \1 ", words).split())
+    elif re.search(_AMBIGUOUS, words) and not re.fullmatch(r"\w+ (call|put)", words):
+        return None
     for feature in features:
-        if _has(feature.words, words) and (describing or feature is not NO_OPTION):
-            beside_noun = rf"({feature.words})( \d+)* ({_NOUNS})|(style|exercise|payoff|with( an?)?) ({feature.words})"
-            ends_with_it = rf"({_NOUNS})( \d+)* ({feature.words})( \d+)*$"
-            if describing or _only_of_options(words) or _has(beside_noun, words) or _has(ends_with_it, words):
-                return feature
+        named = f"({feature.words})"
+        phrases = rf"{named}( \d+)* ({_NOUNS})|(style|exercise|payoff) {named}|({_NOUNS}|with|with an?)( \d+)* {named}"
+        if _has(feature.words, words) and (describing or _only_of_options(words) or _has(phrases + _ENDING, words)):
+            return feature
     return None
 
 
@@ -100,7 +111,9 @@ class _Column:
         self.stated = next((feature for feature in features if _has(feature.labels, words)), None)
         self.denies_european = words in ("european", "is european")
         self.describing = _has(_DESCRIBING, words) and not _has(_NAMING, words)
-        self.naming = _has(_NAMING, words) and not self.stated
+        self.naming = (_has(_NAMING, words) and not self.stated) or _has(_ABOUT_OTHER_THINGS, words)
+        self.is_status = _has("status|state", words) and PAST_HIT in features
+        self.needs_number = words in ("cap", "floor")
         # A barrier option or an Asian has a vanilla payoff.
         self.features = [each for each in features if each is not VANILLA or not self.wanted]
 
@@ -111,6 +124,8 @@ class _Column:
             return f"{self.name} is {quoted}, but this model prices European exercise only"
         if self.naming or _says_nothing(cell):
             return None
+        if self.needs_number and not re.search("[0-9]", cell):
+            return None
         if self.stated:
             if all(word in self.stated.allowed for word in words_of(cell).split()):
                 return None
@@ -119,6 +134,8 @@ class _Column:
                 f"price {self.stated.name}; if the column means something else, rename it"
             )
         feature = _named_in(cell, self.features, self.describing)
+        if self.is_status and words_of(cell) in ("in", "out", "ki", "ko"):
+            feature = PAST_HIT
         if self.wanted and (feature or not _spelt_out(words_of(cell))):
             return f"{self.name} must be {self.wanted}, not {quoted}, since this model prices no other kind"
         if feature or (self.describing and _is_error(cell)):
@@ -175,9 +192,9 @@ def check_agreement(table: Any, term: Term, values: np.ndarray, own: Collection[
 def check_heading(text: str, features: Sequence[Feature], place: str) -> None:
     """Refuse a title or a heading that makes the rows under it another product."""
     # "Daily trades" says nothing of fixings.
-    features = [each for each in features if each not in (DISCRETE_FIXINGS, DISCRETE_WATCHING)]
+    features = [each for each in features if each not in (DISCRETE_FIXINGS, DISCRETE_WATCHING, NO_OPTION)]
     if feature := _named_in(text, features, describing=False):
         raise FeynkacError(
             f"{place}: {text[:40]!r} describes {feature.name}, which this model does not price; "
-            "if it means something else, remove the row"
+            "if it means something else, reword it"
         )

@@ -10,10 +10,11 @@ from feynkac.options import check_choice
 SYMBOL = re.compile(r"([A-Z]+)\d?\s*(\d{6})[CP]\d{8}")
 """The Options Clearing Corporation's symbol, with its root and its expiry as YYMMDD."""
 
-SETTLED_AT_THE_OPEN = {"SPX", "NDX", "RUT", "DJX", "VIX", "VIXW", "MNX", "RUI", "RLG", "RLV", "XSPAM", "SPEQX"}
+SETTLED_AT_THE_OPEN = {"SPX", "NDX", "RUT", "DJX", "VIX", "VIXW", "MNX", "RUI", "RLG", "RLV", "XSPAM", "SPEQX", "SOX"}
 # Options listed in the United States are American, but for those on indices. Of these, only OEX is American.
 _EUROPEAN = SETTLED_AT_THE_OPEN | {
     *("SPXW", "SPXQ", "SPXPM", "XSP", "NANOS", "SPESG", "SPEQW", "XEO", "NDXP", "XND", "NQX", "RUTW", "MRUT", "DJXW"),
+    *("XAU", "OSX", "HGX", "UTY", "BKX"),
     *("MXEA", "MXEF", "MXACW", "MXUSA", "MXWLD", "CBTX", "CBTXW", "MBTX", "MBTXW"),
 }
 
@@ -43,6 +44,9 @@ def check_symbols(table: Any, place: Place) -> None:
     for label, column in columns.items():
         if not re.search(r"symbol|contract|ticker|option", label):
             continue
-        for row, root in enumerate(map(root_of, as_cells(column).flat)):
+        for row, cell in enumerate(as_cells(column).flat):
+            if re.search(r" US .* Equity$", str(cell)):
+                refuse_american(place(row), f"{cell} is an option on a share listed in the United States")
+            root = root_of(cell)
             if root == "OEX" or (root and root not in _EUROPEAN and not an_index):
                 refuse_american(place(row), f"{root} is not the root of European options on an index")

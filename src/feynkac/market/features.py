@@ -19,36 +19,47 @@ class Feature:
 
 
 _OFTEN = r"(semi |bi )?(daily|weekly|monthly|quarterly|annual(ly)?|yearly)|discrete(ly)?"
-_KNOCK = r"knock(ed)? ?(in|out)|(up|down) ?(and )?(in|out)|k[io]|r ?k[io]|[de]k[io]|[ud]a?[io][cp]"
+_KNOCK = r"knock(ed)? ?(in|out)|(up|down) ?(and )?(in|out)|k[io]|r ?k[io]|[de]k[io]|[ud]a?[io][cp]|[cp][ud][io]"
 _WATCHING = r"monitor(ing|ed)?|obs|observ(ations?|ed)|sampling|freq(uency)?|schedule"
 _AVERAGE_OF = r"(averag(e|ing)|avg|asian)"
+_COUNT = r"(n|no|nr|num|number( of)?) (avgs?|averages?|averaging)|(avg|average|averaging) (points|count)"
 _PAST = r"so far|start|begin|from|end|to date|accrued|running|past|reali[sz]ed|current|window|period|dates?|days"
 
 EARLY_EXERCISE = Feature(
     "early exercise",
-    r"american|amer|bermud(an|a|ian)|early exercise|callable|puttable|cancell?able",
-    r"^(is )?(american|bermud(an|a)|callable)( (style|exercise|flag|option|dates))?$|early ex\w*"
+    r"american[ao]?|amer|amerikanisch|am[eé]ricaine?"
+    r"|bermud(an|a|ian)|early exercise|callable|puttable|cancell?able",
+    r"^(is )?(american|amer|bermud(an|a)|callable)( (style|exercise|flag|option|dates))?$|early ex\w*"
     r"|exercise (dates|freq(uency)?|schedule|start|from|window|period)|(first|earliest) exercise",
 )
 OTHER_PAYOFF = Feature(
     "another payoff",
-    r"digital|digi|binary|(cash|asset|all) ?or ?nothing|(one|no|double) ?touch|dnt|look ?back|cliquet|ratchet|chooser"
+    r"(?<!western )digital|digi|binary|(cash|asset|all) ?or ?nothing"
+    r"|(one|no|double) ?touch|dnt|look ?back|cliquet|ratchet|chooser"
     r"|auto ?call\w*|compound|quanto|compo|forward ?start(ing)?|fwd ?start|straddle|strangle|butterfly|condor|collar"
     r"|(call|put|bull|bear|calendar) ?spread|spread (call|put|option)|risk ?reversal|parisian|(floating|average) strike"
     r"|accumulator|decumulator|range accrual|snowball|phoenix|tarf|tarn|capped|(power|gap|exchange) (call|put|option)"
     r"|(var|variance|vol|volatility) ?swap|swaption|best ?of|rainbow|exotic",
-    r"digital|binary|look ?back|cliquet|auto ?call\w*|quanto|^(cash |fixed )?pay ?out( amount)?$|cash (payoff|rebate)"
+    r"digital|binary|look ?back|cliquet|auto ?call\w*|quanto|^(cash |fixed )?pay ?out( amount)?$"
+    r"|cash (payoff|rebate|amount)"
     r"|^(cap|floor)( level| strike| price)?$|^(strike|k) ?2$|(second|upper|lower|high|low) strike|strike (date|reset)"
     r"|strike (upper|lower|high|low)|(forward|fwd) start|floating strike|^coupon",
 )
-FLOATING_STRIKE = Feature("a strike that is not fixed", _NEVER, r"^strike (type|style)$", ("fixed", "absolute"))
-NO_OPTION = Feature("no option", r"^(forward|futures?|swap|bond|cfd|cap|floor|spread|gap|power)$")
+FLOATING_STRIKE = Feature(
+    "a strike that is not fixed", _NEVER, r"^strike (type|style)$", ("fixed", "absolute", "atm", "itm", "otm")
+)
+NO_OPTION = Feature("no option", r"^(forward|futures?|swap|bond|cfd)$")
 
-BARRIER = Feature("a barrier", rf"barriers?|{_KNOCK}|turbo", rf"barriers?|knock\w*|{_KNOCK}|trigger|touch|^rebate")
+BARRIER = Feature(
+    "a barrier",
+    rf"barri[eè]re?s?|{_KNOCK}|turbo|[du] ?[io] (call|put)",
+    rf"barri[eè]r\w*|knock\w*|{_KNOCK}|trigger|touch|^rebate|^(in|out) (level|price)",
+)
 AVERAGE = Feature(
     "an average",
-    r"asian|averaging|average (rate|price) (call|put|option)|arithmetic|geometric",
-    rf"^(is )?{_AVERAGE_OF}$|averaging|{_AVERAGE_OF} (type|style|method|flag|freq\w*|{_PAST})|(running|accrued) average"
+    r"asian|averaging|(average|avg) (rate|price) (call|put|option)|a[pr]o|arithmetic|geometric",
+    rf"^(is )?(average|asian)$|is avg|averaging|{_COUNT}"
+    rf"|{_AVERAGE_OF} (type|style|method|flag|freq\w*|{_PAST})|(running|accrued) average"
     r"|fixings|fixing (freq\w*|dates|count|schedule|interval)|(first|n|num|number of) fixing|observations"
     r"|(observation|obs|sampling) (freq\w*|dates)",
 )
@@ -59,26 +70,36 @@ VANILLA = Feature("a vanilla option", r"vanilla")
 
 # What the Asian model lacks.
 OTHER_AVERAGE = Feature(
-    "another average", r"geometric|harmonic", rf"^{_AVERAGE_OF}( ?(type|method|style))?$", ("arithmetic", "continuous")
+    "another average",
+    r"geo(metric)?|harmonic",
+    rf"^{_AVERAGE_OF}( ?(type|method|style))?$",
+    ("arithmetic", "continuous"),
 )
 BEGUN_AVERAGE = Feature(
     "an average that does not run from now to expiry",
     r"seasoned|asian (tail|in|out)",
     rf"(first|last|past|known) fixings?|({_AVERAGE_OF}|fixings?) ({_PAST})|({_PAST}) {_AVERAGE_OF}",
 )
-DISCRETE_FIXINGS = Feature("discrete fixings", _OFTEN, rf"fixings?|resets?|{_WATCHING}", ("continuous",))
+DISCRETE_FIXINGS = Feature(
+    "discrete fixings",
+    rf"{_OFTEN}|\d+ (fixings|observations)",
+    rf"fixings?|resets?|{_COUNT}|{_WATCHING}",
+    ("continuous", "cont"),
+)
 
 # What the barrier model lacks.
 DISCRETE_WATCHING = Feature(
     "a barrier that is not watched continuously",
-    rf"{_OFTEN}|(european|window|partial|soft) (barrier|knock ?(in|out)|k[io])|ek[io]",
+    rf"{_OFTEN}|(european|window|partial|soft) (barrier|knock ?(in|out)|k[io])|ek[io]"
+    r"|(observed|monitored|watched) (only )?at (expiry|maturity)( only)?",
     rf"fixings?|{_WATCHING}|(barrier|knock ?(in|out)|k[io]) (style|exercise)",
-    ("continuous", "american"),
+    ("continuous", "cont", "american"),
 )
 PAST_HIT = Feature(
     "a barrier that was hit before",
     r"knocked( ?(in|out))?|(barrier )?(hit|touched|breached|triggered|crossed|activated)",
-    r"knocked\w*|hit|touched|breach(ed)?|triggered|crossed|activated|(barrier|knock\w*|k[io]) (status|state|event)",
+    r"knocked\w*|is (in|out)|hit|touched|breach(ed)?|triggered|crossed|activated"
+    r"|(barrier|knock\w*|k[io]) (status|state|event)",
     ("false", "alive", "live", "active", "open", "pending", "intact", "untouched"),
 )
 OTHER_BARRIER = Feature(

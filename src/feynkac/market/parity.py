@@ -12,8 +12,9 @@ _NEAR, _FEWEST_PAIRS, _MOST_PAIRS = 0.15, 4, 200
 # No market's rates have been below this, so a discount above it shows early exercise.
 _LOWEST_RATE = -0.0125
 # How seldom noise may explain a bend. Last prices can be stale by any amount, while a bend beyond bids and asks is
-# rare by itself.
-_RARE_FOR_PRICES, _RARE_FOR_SPREADS = 1e-5, 0.02
+# unusual by itself. One within them must still be this share of them.
+_RARE, _UNUSUAL, _OF_A_SPREAD = 1e-5, 0.02, 0.4
+_MOST_TRIMMED = 20
 
 
 @dataclass(frozen=True)
@@ -53,23 +54,37 @@ class Pairs:
 
         Both must be smooth and beyond the spreads. A few bad quotes are neither.
         """
-        if len(self.strikes) < _FEWEST_PAIRS:
+        if len(self.strikes) < 2:
             return None
-        line, curve, kept = self._fitted(1), *self._trimmed_curve()
-        freedom = kept.sum() - self._degree - 1
-        noise = math.sqrt(np.sum((self.gaps - curve)[kept] ** 2) / freedom)
         # Prices without a spread are still rounded.
-        allowed = np.maximum(self.slack, 1e-4 * np.median(self.strikes))[kept]
-        bend = (curve - self._fitted(1, kept))[kept]
-        chance = special.fdtrc(self._degree - 1, freedom, bend @ bend / (self._degree - 1) / max(noise**2, 1e-300))
-        rare = _RARE_FOR_SPREADS if self.slack.any() else _RARE_FOR_PRICES
-        if chance < rare and (np.abs(bend) > allowed).sum() >= 2:
-            return f"call less put bends away from a straight line in the strike by {np.abs(bend).max():.2g}"
-        span = np.ptp(self.strikes)
-        slope = min((line[0] - line[-1]) / span, self.forward_and_discount()[1])
-        if (slope - math.exp(-_LOWEST_RATE * maturity)) * span > 2 * np.median(allowed) + 10 * noise:
+        allowed = np.maximum(self.slack, 1e-4 * np.median(self.strikes))
+        noise, bend = (0.0, 0.0) if len(self.strikes) < _FEWEST_PAIRS else self._noise_and_bend(allowed)
+        if bend:
+            return f"call less put bends away from a straight line in the strike by {bend:.2g}"
+        if len(self.strikes) < _FEWEST_PAIRS and not self.slack.any():
+            return None
+        # Every stretch must be too steep, where there are too few to tell which one is off.
+        slopes = -np.diff(self.gaps) / np.diff(self.strikes)
+        slope = slopes.min() if len(self.strikes) < _FEWEST_PAIRS else self.forward_and_discount()[1]
+        if (slope - math.exp(-_LOWEST_RATE * maturity)) * np.ptp(self.strikes) > 2 * np.median(allowed) + 10 * noise:
             return f"they imply a discount factor of {slope:.3f}"
         return None
+
+    def _noise_and_bend(self, allowed: np.ndarray) -> tuple[float, float]:
+        """The gaps' scatter about a smooth curve, and how far that leaves a line: 0 unless that is beyond doubt."""
+        curve, kept = self._trimmed_curve(min((len(self.strikes) + 2) // 10, _MOST_TRIMMED))
+        squares, freedom = np.sum((self.gaps - curve)[kept] ** 2), kept.sum() - self._degree - 1
+        bend = np.abs(curve - self._fitted(1, kept))[kept]
+        ratio = bend @ bend / (self._degree - 1) / max(squares / freedom, 1e-300)
+        chance = special.fdtrc(self._degree - 1, freedom, ratio)
+        beyond_spreads, within_them = ((bend > share * allowed[kept]).sum() >= 2 for share in (1, _OF_A_SPREAD))
+        real = (chance < _RARE and within_them) or (chance < _UNUSUAL and beyond_spreads and self.slack.any())
+        # The other explanation, with as many unknowns: a straight line and a few more bad quotes.
+        if real:
+            slope, intercept = siegelslopes(self.gaps, self.strikes)
+            misses = np.sort((self.gaps - intercept - slope * self.strikes) ** 2)
+            real = squares < 2 * misses[: kept.sum() - self._degree + 1].sum()
+        return math.sqrt(squares / freedom), float(bend.max()) if real else 0.0
 
     @property
     def _degree(self) -> int:
@@ -79,12 +94,12 @@ class Pairs:
     def _fitted(self, degree: int, kept: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.polynomial.Polynomial.fit(self.strikes[kept], self.gaps[kept], degree)(self.strikes)
 
-    def _trimmed_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """A smooth curve through the gaps without the worst tenth of them, and which were kept."""
-        kept = np.ones(len(self.strikes), bool)
-        for _ in range(min((len(kept) + 2) // 10, 20)):
+    def _trimmed_curve(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """A smooth curve through the gaps without the worst `count` of them, and which were kept."""
+        kept, degree = np.ones(len(self.strikes), bool), self._degree
+        for _ in range(count):
             # A bad quote at either end pulls the curve to itself, which its leverage makes up for.
-            basis = np.linalg.qr(np.vander(self.strikes[kept] / self.strikes.mean() - 1, self._degree + 1))[0]
-            misses = (self.gaps - self._fitted(self._degree, kept))[kept] ** 2 / (1 + 1e-9 - (basis**2).sum(axis=1))
+            basis = np.linalg.qr(np.vander(self.strikes[kept] / self.strikes.mean() - 1, degree + 1))[0]
+            misses = (self.gaps - self._fitted(degree, kept))[kept] ** 2 / (1 + 1e-9 - (basis**2).sum(axis=1))
             kept[np.flatnonzero(kept)[misses.argmax()]] = False
-        return self._fitted(self._degree, kept), kept
+        return self._fitted(degree, kept), kept

@@ -1,5 +1,6 @@
 """From a table of quotes to the implied vols of out-of-the-money options, with what was dropped and why."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -13,7 +14,19 @@ from feynkac.market.conditions import check_conditions
 from feynkac.market.exercise import check_exercise, check_symbols, refuse_american
 from feynkac.market.features import NOT_VANILLA
 from feynkac.market.parity import Pairs
-from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Place, Term, Terms, by_index, dividend
+from feynkac.market.terms import (
+    MATURITY,
+    RATE,
+    RIGHT,
+    STRIKE,
+    Place,
+    Term,
+    Terms,
+    as_cells,
+    by_index,
+    dividend,
+    words_of,
+)
 from feynkac.model.model import Table
 from feynkac.names import match_names
 
@@ -87,6 +100,7 @@ class Quotes:
             raise FeynkacError(f"there are {len(rows):,} quotes; the limit is {MAX_QUOTES:,}")
         known = dict(zip(terms.box.columns, rows.T, strict=True))
         check_conditions(table, NOT_VANILLA, (*NUMERIC, "right"), place)
+        _check_one_underlying(table, place)
         if exercise is None:
             check_symbols(table, place)
 
@@ -168,6 +182,18 @@ def _columns(table: Table) -> dict[str, Any]:
         raise FeynkacError(f"quotes are a DataFrame or a dict of arrays, not {type(table).__name__}")
     names = match_names(table, {*NUMERIC, "right", "expiry"})
     return {name: table[label] for label, name in zip(table, names, strict=True) if name}
+
+
+def _check_one_underlying(table: Table, place: Place) -> None:
+    for label, column in table.items():
+        if words_of(label) in ("underlying", "underlier", "underlying symbol", "underlying ticker", "index", "asset"):
+            names = [str(cell).strip().upper() for cell in as_cells(column).flat]
+            # A column of this name may hold the underlying's price instead.
+            named = list(dict.fromkeys(name for name in names if re.search("[A-Z]{2}", name) and name != "NAN"))
+            if len(named) > 1:
+                raise FeynkacError(
+                    f"{place(names.index(named[1]))}: one surface needs one underlying, not {named[0]} and {named[1]}"
+                )
 
 
 def _sides(given: dict[str, Any], quoted: list[str], count: int) -> np.ndarray:

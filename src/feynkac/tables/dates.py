@@ -22,7 +22,8 @@ _TIME = re.compile(r"\d\s?[:h]\s?\d\d|\d\s*[ap]\.?m\b|\s\d\d?\.\d\d\s*$", re.IGN
 def readings(text: str) -> tuple[datetime, ...]:
     """What a date in any language could mean, as a time in New York. 06/07/2025 has two readings."""
     zone = _ZONE.search(text)
-    bare = _ZONE.sub(" ", text).strip()
+    bare = re.sub(r"\b([ap])\.\s+m\.", r"\1m", _ZONE.sub(" ", text)).strip()
+    bare = re.sub(r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", bare)
     orders = ["YMD"] if re.match(r"\d{4}", bare) else ["MDY", "DMY"]
     settings: Any = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
     found = {dateparser.parse(bare[:200], settings=settings | {"DATE_ORDER": order}) for order in orders}

@@ -18,11 +18,13 @@ _TOTAL = (
 _SUMMARY = rf"{_TOTAL}|average|avg|mean|median|count|min|max"
 # "Total SA" and "Total return swap" name a firm and a product, but "Book A Total" is how Excel labels a subtotal.
 _TOTAL_LABEL = re.compile(
-    rf"\W*({_TOTAL})\W*|.+\s(sub)?total\W*|({_TOTAL})\s*([:(]|\s(of|for|all|book|portfolio|desk)\b).*", re.DOTALL
+    rf"\W*({_TOTAL})\W*|.+\s(sub)?total\W*|({_TOTAL})[\s:(]+(?!(s\.?[ae]\.?|energies|return|plc|inc|ltd|fp)(\s|$)).*",
+    re.DOTALL,
 )
 _SUMMARY_LABEL = re.compile(rf"\W*({_SUMMARY})\b.*", re.DOTALL)
 _HINT = re.compile(r"tota|s[uo]m|gesamt|zwischen|σ|∑|合")
 _FILLERS = ("", "-", "--", "–", "all", "n/a")
+_RIGHTS = ("call", "put", "c", "p")
 _DIGIT = re.compile("[0-9]")
 
 
@@ -89,10 +91,11 @@ def _reason(header: Header, row: int, cells: list[Any]) -> str | None:
     texts = [cell.strip().casefold() for cell in cells if isinstance(cell, str) and not is_number(cell)]
     texts = [text for text in texts if text not in _FILLERS]
     complete = all(is_number(cells[i]) for i in header.known)
-    # A trade with the firm Total has other words too, such as its right.
-    if texts and all(map(_TOTAL_LABEL.fullmatch, texts)):
+    # A trade with the firm Total has its right too.
+    a_trade = complete and any(text in _RIGHTS for text in texts)
+    if not a_trade and any(map(_TOTAL_LABEL.fullmatch, texts[:2])):
         return "it is a total"
-    if texts and not complete and (_TOTAL_LABEL.fullmatch(texts[0]) or all(map(_SUMMARY_LABEL.fullmatch, texts))):
+    if texts and not complete and all(map(_SUMMARY_LABEL.fullmatch, texts)):
         return "it is a total"
     if len(header.known) > 1 and len(texts) == 1 == sum(map(filled, cells)):
         return "it is a heading or a note, with no numbers"

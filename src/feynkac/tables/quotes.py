@@ -70,8 +70,8 @@ def _find_header(source: str, dialect: Dialect) -> Header:
 def _read_plain(table: Table, as_of: datetime | None) -> tuple[Columns, list[str]]:
     """The columns, and each row's place."""
     table.report_omissions()
-    for omission in table.omitted.values():
-        check_heading(omission.text, NOT_VANILLA, f"{table.label}, row {omission.row}")
+    for place, text in table.headings():
+        check_heading(text, NOT_VANILLA, place)
     whole = table.whole()
     columns: Columns = {}
     places = [f"{table.label}, row {row}" for row in whole.rows]

@@ -68,6 +68,13 @@ class Table:
         numbers = {name: np.concatenate([piece.numbers[name] for piece in pieces]) for name in self.names}
         return Piece([row for piece in pieces for row in piece.rows], cells, numbers)
 
+    def headings(self) -> Iterator[tuple[str, str]]:
+        """The place and text of all that may say what the rows are: the sheet's name, and the rows left out."""
+        if isinstance(sheet := self._found.grid.source, Sheet):
+            yield f"{self.label}, the sheet's name", sheet.name
+        for omission in self.omitted.values():
+            yield f"{self.label}, row {omission.row}", omission.text
+
     def report_omissions(self, from_row: int = 0) -> None:
         by_reason = defaultdict(list)
         for omission in self.omitted.values():

@@ -44,8 +44,8 @@ def columns_of(table: Table, piece: Piece) -> dict[str, Any]:
 def read_trade_table(source: str, product: Product, dialect: Dialect) -> Table:
     """A table of this product's trades. The user is told which of its columns play no part."""
     table = read_table(source, product.terms.numeric, dialect)
-    for omission in table.omitted.values():
-        check_heading(omission.text, product.features, f"{table.label}, row {omission.row}")
+    for place, text in table.headings():
+        check_heading(text, product.features, place)
     labels = _labels(table)
     names = match_names(labels, product.terms.box.positions)
     if unread := [label.strip() or "(no name)" for label, name in zip(labels, names, strict=True) if not name]:

@@ -19,7 +19,7 @@ class OutOfTime(FeynkacError):
     """The time ran out before the network had learnt anything. `model` is what it had, saved at `path`."""
 
     def __init__(self, model: Model, path: Path | None):
-        cause = f"The time ran out after {model.training.seconds:.0f} s, before the network had learnt anything"
+        cause = f"The time ran out after {model.training.seconds:.0f} s, when training had hardly begun"
         super().__init__(_whereabouts(cause, model, path))
         self.model, self.path = model, path
 

@@ -1,10 +1,13 @@
 """Making a model of trained weights and measuring it. The loop goes through this, and so never holds the problem."""
 
+from pathlib import Path
+
 import numpy as np
 
-from feynkac.errors import NumericalError
+from feynkac.errors import FeynkacError, NumericalError
+from feynkac.files import PathLike
 from feynkac.model.accuracy import Accuracy
-from feynkac.model.model import Model
+from feynkac.model.model import Model, load_model
 from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Weights
 from feynkac.problem.problem import Problem
@@ -12,6 +15,9 @@ from feynkac.problem.sampling import mixed_points
 from feynkac.training.plan import Plan
 from feynkac.training.team import Team
 from feynkac.validation.validate import measure
+
+# Runs that differ only in their seed end within a factor of 2 of each other.
+_FAR_BETTER = 3
 
 
 class Examiner:
@@ -38,3 +44,15 @@ class Examiner:
         if met and self._problem.known:
             self.validate(model, seconds, seed)
         return met
+
+    def is_outdone(self, model: Model, path: PathLike | None) -> bool:
+        """Whether the file holds a far better model of the same problem."""
+
+        def compare() -> bool:
+            try:
+                old = load_model(Path(path or ""), self._problem).measured()
+            except FeynkacError:
+                return False
+            return _FAR_BETTER * old.scaled_error < model.measured().scaled_error
+
+        return self._team.by_leader(compare, bool)

@@ -86,6 +86,11 @@ class Loop:
         """Whether a budget of time was spent before the steps added up to a warm-up."""
         return not self.settings.steps and self.full_steps < WARM_UP_STEPS / 2
 
+    @property
+    def mostly_prepared(self) -> bool:
+        """Whether most of a budget of time was gone before the first step."""
+        return not self.settings.steps and bool(self.curve) and self.curve[0][0] > self.settings.seconds / 2
+
     def finish(self) -> Model:
         self.interruption.check()
         self.interruption.deferred = True
@@ -105,6 +110,8 @@ class Loop:
             with located("the model is trained, but its error could not be measured"):
                 self.examiner.validate(model, allowed, self.settings.seed)
         self.stopped = bool(self.team.largest(self.interruption.requested)[0])
+        if finished and self.mostly_prepared and not model.training.target:
+            finished = not self.examiner.is_outdone(model, self.output)
         if self.stopped or not finished:
             return self._end_unfinished(model, vacant)
         self._save(model, self.output)

@@ -11,8 +11,8 @@ from feynkac.problem.equation import Equation, Scalar, State, Time
 from feynkac.simulation.effects.base import Effect, Outcome, Step
 from feynkac.simulation.linear import ratio, root
 
-# In standard deviations of a step: as good as infinite, and safe to square.
-_FAR = 1e4
+# As good as infinite and as 0, and their quotient is safe to square in single precision.
+_FAR, _INSTANT = 1e9, 1e-18
 
 ByWall = Float[Array, " walls"]
 
@@ -22,15 +22,10 @@ class Edge(NamedTuple):
 
     gap: ByWall
     """The wall's own formula, positive inside."""
-    vol: ByWall
-    """The gap's standard deviation for a unit of time."""
+    distance: ByWall
+    """In standard deviations of a unit of time."""
     foot: Float[Array, "walls states"]
     """Where noise would most likely hit the wall."""
-
-    def distance(self, length: Scalar) -> ByWall:
-        """In standard deviations of a step."""
-        spread = self.vol * jnp.sqrt(length)
-        return jnp.where(jnp.abs(self.gap) < _FAR * spread, ratio(self.gap, spread), _FAR * jnp.sign(self.gap))
 
 
 class Absorption(Effect):
@@ -53,8 +48,9 @@ class Absorption(Effect):
         if self._walls_move:
             # A wall may have jumped since the last step's end, and then takes a path where it stands.
             memory = self._measure(step.before, span.start)
-            memory = memory._replace(
-                gap=jnp.maximum(memory.gap, 0), foot=jnp.where(memory.gap[:, None] > 0, memory.foot, step.before)
+            inside = memory.gap > 0
+            memory = Edge(
+                inside * memory.gap, inside * memory.distance, jnp.where(inside[:, None], memory.foot, step.before)
             )
         chance, share, foot = _crossing(memory, edge, span.length)
         boundary = jax.vmap(lambda x, s: self.dynamics.scalar("boundary", x, span.at(s)))(foot, share)
@@ -89,7 +85,8 @@ class Absorption(Effect):
             foot = state - ratio(gap, variance) * dynamics.noise(state, elapsed, here)
             # Noise that varies on the way to the wall is best read halfway there.
             halfway = (loading((state + foot) / 2) ** 2).sum()
-            return root(jnp.where((halfway > variance / 4) & (halfway < 4 * variance), halfway, variance)), foot
+            vol = root(jnp.where((halfway > variance / 4) & (halfway < 4 * variance), halfway, variance))
+            return jnp.where(jnp.abs(gap) < _FAR * vol, ratio(gap, vol), _FAR * jnp.sign(gap)), foot
 
         gap = gaps(state)
         return Edge(gap, *jax.vmap(one)(jnp.eye(len(gap)), gap))
@@ -97,7 +94,8 @@ class Absorption(Effect):
 
 def _crossing(before: Edge, after: Edge, length: Scalar) -> tuple[ByWall, ByWall, Float[Array, "walls states"]]:
     """For each wall: the chance that the bridge between two states hit it, how far into the step, and where."""
-    first, last = before.distance(length), after.distance(length)
+    scale = jax.lax.rsqrt(jnp.maximum(length, _INSTANT))
+    first, last = scale * before.distance, scale * after.distance
     chance = jnp.where(after.gap > 0, jnp.exp(-2 * jnp.maximum(first * last, 0.0)), 1.0)
     # A bridge that hits does so, on average, after a·Mills(a + b) of the step; this is Boyd's bound on Mills.
     both = first + jnp.abs(last)
