@@ -1,6 +1,6 @@
 """The path engine on every built-in and benchmark problem: seeded results, label throughput and `simulate` times.
 
-`--pins FILE` writes the seeded results that tests/simulation/test_pins.py holds the engine to.
+`--pins FILE` writes the seeded results that tests/estimation/test_pins.py holds the engine to.
 """
 
 import json

@@ -1,5 +1,7 @@
 """A reference that shares no code with feynkac: finite differences in one dimension."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.linalg import solve_banded
 
@@ -15,7 +17,7 @@ def solve(x, times, initial, diffusion, drift=None, killing=None, source=None, b
     def read(coefficient, time):
         return (coefficient(inner, time) if coefficient else 0.0) + 0 * inner
 
-    for number, (before, after) in enumerate(zip(times[:-1], times[1:], strict=True)):
+    for number, (before, after) in enumerate(pairwise(times)):
         middle, implicit = (before + after) / 2, (after - before) * (1.0 if number < 4 else 0.5)
         spread, push = read(diffusion, middle) ** 2 / (2 * dx * dx), read(drift, middle) / (2 * dx)
         below, centre, above = spread - push, -2 * spread - read(killing, middle), spread + push

@@ -33,6 +33,7 @@ def launch(folder, script, *arguments):
         ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
         ("uses", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
+        ("true_errors ruin", "ruin", "largest"),
     ],
 )
 def test_a_script_reports_its_figures(folder, command, name, figure):

@@ -41,7 +41,8 @@ class StepBias:
         sizes = np.abs(self.gaps)
         with np.errstate(all="ignore"):
             seen = np.where(sizes[0] > _CLEAR * self.noise[0], (sizes[1] + self.noise[1]) / sizes[0], np.inf)
-        return np.clip(seen, self.ratio**_LOWEST_ORDER, declared)
+        # A little less is what the next order's term does, which a standard error can bear.
+        return np.where(seen < 0.7 * declared, np.maximum(seen, self.ratio**_LOWEST_ORDER), declared)
 
     @property
     def is_clear(self) -> np.ndarray:

@@ -120,6 +120,7 @@ class _Trial:
         return gap, doubt, order if before is None else float(np.clip(math.log2(before / gap), 0.5, 2))
 
 
-def robust_scale(values: np.ndarray) -> float:
+def robust_scale(values: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The standard deviation, or something small where the values barely vary."""
-    return max(float(values.std()), 1e-7 * float(np.abs(values).max()))
+    variance = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
+    return max(math.sqrt(variance), 1e-7 * float(np.abs(values).max()))

@@ -94,11 +94,15 @@ class Follower:
         for effect, memory in zip(self.effects, path.memories, strict=True):
             outcome, memory = effect.act(step, outcome, memory)
             memories.append(memory)
+        if outcome.goes_on is True:
+            collected = path.collected + path.weight * outcome.earned
+            return Path(outcome.state, path.weight * outcome.factor, collected, tuple(memories))
         # A path that has ended stays put, whatever its coefficients come to afterwards.
         alive = path.weight != 0
+        goes_on = alive & outcome.goes_on
         return Path(
-            jnp.where(alive, outcome.state, path.state),
-            jnp.where(alive, path.weight * outcome.factor, 0.0),
+            jnp.where(goes_on, outcome.state, path.state),
+            jnp.where(goes_on, path.weight * outcome.factor, 0.0),
             path.collected + jnp.where(alive, path.weight * outcome.earned, 0.0),
             tuple(memories),
         )

@@ -3,27 +3,21 @@
 import math
 import secrets
 import time as clock
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from feynkac.errors import FeynkacError
 from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.estimation.steps import robust_scale
 from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
 from feynkac.model.model import Model
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.box import Box
-from feynkac.problem.problem import Problem
-from feynkac.problem.region import draw_inside
-from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
+from feynkac.problem.sampling import kinds_of
 from feynkac.validation.derivatives import derivative_errors
+from feynkac.validation.points import Points, draw_points
 from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise, rms
 
-# One batch of points for a simulated reference. Fewer points leave more paths for each.
-_UNIFORM, _OF_EACH_KIND = 256, 32
 _MOST_BATCHES = 8
 _BATCHES_WITH_EXACT = 40
 _SHARE_FOR_VALUES = 0.7
@@ -35,7 +29,7 @@ class Comparison:
 
     points: np.ndarray
     kinds: np.ndarray
-    """For each point, "uniform" or its kind of structure."""
+    weights: np.ndarray
     model: np.ndarray
     reference: np.ndarray
     noise: np.ndarray
@@ -71,7 +65,7 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
         whole = _against_simulation(model, reference, deadline - (1 - _SHARE_FOR_VALUES) * seconds, rng)
 
     uniform = whole[whole.kinds == "uniform"]
-    deviation = robust_scale(uniform.reference) or 1.0
+    deviation = robust_scale(uniform.reference, uniform.weights) or 1.0
 
     def errors(part: Comparison) -> Errors:
         return _errors(problem.box, part, deviation)
@@ -88,23 +82,14 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
     return accuracy, whole
 
 
-def _draw(problem: Problem, batches: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    sets = {"uniform": draw_inside(problem.equation, uniform_points, batches * _UNIFORM, rng)}
-    for kind in kinds_of(problem.box):
-        # A region such as a ball holds no corner and no face. Its structured points are then taken as they come.
-        sets[kind] = structured_points(problem.box, batches * _OF_EACH_KIND, rng, kind)
-        with suppress(FeynkacError):
-            sets[kind] = draw_inside(problem.equation, partial(structured_points, kind=kind), len(sets[kind]), rng)
-    return np.concatenate(list(sets.values())), np.repeat(list(sets), [len(points) for points in sets.values()])
-
-
-def _compare(model: Model, points: np.ndarray, kinds: np.ndarray, reference: Reference) -> Comparison:
-    return Comparison(points, kinds, model.evaluate(points), *vars(reference).values())
+def _compare(model: Model, drawn: Points, reference: Reference) -> Comparison:
+    return Comparison(*drawn, model.evaluate(drawn.points), *vars(reference).values())
 
 
 def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
     problem, labels = model.problem, model.training.labels
-    points, kinds = _draw(problem, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
+    drawn = draw_points(model, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
+    points, kinds, _ = drawn
     values = exact_values(problem, points)
     nothing = np.zeros(len(points))
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
@@ -113,25 +98,26 @@ def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
         measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):
             squared_bias[kinds == kind] = measured[kinds[some] == kind].mean()
-    return _compare(model, points, kinds, Reference(values, nothing, squared_bias, nothing))[np.isfinite(values)]
+    return _compare(model, drawn, Reference(values, nothing, squared_bias, nothing))[np.isfinite(values)]
 
 
 def _against_simulation(
     model: Model, reference: SimulatedReference, deadline: float, rng: np.random.Generator
 ) -> Comparison:
     """Raise the paths until the error shows clearly or the time is up, then spend what is left on more points."""
-    (points, kinds), paths = _draw(model.problem, 1, rng), reference.fewest_paths
-    batches = [_compare(model, points, kinds, reference(points, paths))]
+    drawn, paths = draw_points(model, 1, rng), reference.fewest_paths
+    points, kinds, _ = drawn
+    batches = [_compare(model, drawn, reference(points, paths))]
     while len(batches) < _MOST_BATCHES:
         affordable = reference.affordable(len(points), deadline - clock.perf_counter())
         uniform = batches[0][kinds == "uniform"]
         if rms(uniform.noise) > 0.2 * rms(uniform.errors) and affordable > paths:
             # A short trial gives the pace, which the first call's compilation hid. Then all the time is spent.
             paths = affordable if affordable <= 16 * paths else 4 * paths
-            batches = [_compare(model, points, kinds, reference(points, paths))]
+            batches = [_compare(model, drawn, reference(points, paths))]
         elif affordable >= paths and not masked_by_noise(uniform.errors, uniform.noise):
-            more = _draw(model.problem, 1, rng)
-            batches.append(_compare(model, *more, reference(more[0], paths)))
+            more = draw_points(model, 1, rng)
+            batches.append(_compare(model, more, reference(more.points, paths)))
         else:
             break
     whole = Comparison(*map(np.concatenate, zip(*(vars(batch).values() for batch in batches), strict=True)))
@@ -161,16 +147,20 @@ def _errors(box: Box, part: Comparison, deviation: float) -> Errors:
         )
         for row in np.argsort(-sizes)[: 5 if len(box.free) <= 20 else 2]
     ]
+
+    def mean(values: np.ndarray) -> float:
+        return float(np.average(values, weights=part.weights))
+
     return Errors(
         points=len(sizes),
-        scaled_error=rms(sizes) / deviation,
-        paper_error=float(np.mean(sizes / (1 + np.abs(part.reference)))),
-        mean_error=float(sizes.mean()),
-        rms_error=rms(sizes),
-        p99_error=float(np.quantile(sizes, 0.99)),
+        scaled_error=math.sqrt(mean(sizes**2)) / deviation,
+        paper_error=mean(sizes / (1 + np.abs(part.reference))),
+        mean_error=mean(sizes),
+        rms_error=math.sqrt(mean(sizes**2)),
+        p99_error=float(np.quantile(sizes, 0.99, weights=part.weights, method="inverted_cdf")),
         max_error=float(sizes.max()),
-        time_step_bias=math.sqrt(max(part.squared_bias.mean(), 0.0)),
-        reference_noise=rms(part.noise),
-        upper_bound=masked_by_noise(part.errors, part.noise),
+        time_step_bias=math.sqrt(max(mean(part.squared_bias), 0.0)),
+        reference_noise=math.sqrt(mean(part.noise**2)),
+        upper_bound=masked_by_noise(*(np.sqrt(part.weights) * each for each in (part.errors, part.noise))),
         worst_points=worst,
     )

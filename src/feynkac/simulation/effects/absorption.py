@@ -57,13 +57,12 @@ class Absorption(Effect):
         lasted = share * span.length
         on_hit = lasted * outcome.source + jnp.exp(-lasted * outcome.killing) * boundary
         on_hit = ratio(jnp.where(chance > 1e-12, chance * on_hit, 0.0).sum(), chance.sum())
-        # Coefficients need not exist beyond the edge, so an absorbed path stays where it last was.
         survival = jnp.prod(1 - chance)
-        alive = survival != 0
+        # Coefficients need not exist beyond the edge, so nothing is taken from a step that ends there.
+        goes_on = survival != 0
+        earned = jnp.where(goes_on, survival * outcome.earned, 0.0) + (1 - survival) * on_hit
         return outcome._replace(
-            state=jnp.where(alive, outcome.state, step.before),
-            factor=jnp.where(alive, survival * outcome.factor, 0.0),
-            earned=jnp.where(alive, survival * outcome.earned, 0.0) + (1 - survival) * on_hit,
+            factor=survival * outcome.factor, earned=earned, goes_on=goes_on & outcome.goes_on
         ), edge
 
     @property

@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     """On the path's weight: the discount, and the chance of going on."""
     earned: Number = 0.0
     """Added to u."""
+    goes_on: Array | bool = True
+    """If not, the path ends with what it has earned. Its state and factor then need not be finite."""
     killing: Number = 0.0
     source: Number = 0.0
     """These two rates at the step's start, for an effect that ends the path within the step."""
