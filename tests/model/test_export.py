@@ -30,8 +30,10 @@ def untrained(problem, form=None):
     rng = np.random.default_rng(0)
     if form is None:
         points = uniform_points(problem.box, 256, rng)
-        form = fit_form(simulator_for(problem.equation, "euler", True), points, rng.standard_normal(256), rng)
-    network = Network(form.inputs(problem), 8, 3, form.outputs, smooth=form.kind != "paper")
+        form = fit_form(
+            problem.task, simulator_for(problem.equation, "euler", True), points, rng.standard_normal(256), rng
+        )
+    network = Network(form.inputs(problem.task), 8, 3, form.outputs, smooth=form.kind != "paper")
     weights = {
         name: (array + rng.normal(0, 0.2 / np.sqrt(len(array)), array.shape)).astype(np.float32)
         for name, array in network.initialise(rng).items()

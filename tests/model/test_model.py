@@ -99,7 +99,7 @@ def test_rounding_is_smooth_and_tends_to_the_initial_function(initial):
         scope = problem.equation.scope(np.zeros(4), x, 0.0)
 
         def rounded(x):
-            return rounded_initial(problem, {**scope, "x": x}, lambda switch: (0.0, width))
+            return rounded_initial(problem.equation, {**scope, "x": x}, lambda switch: (0.0, width))
 
         return problem.equation.scalar("initial", scope), rounded(x), jax.hessian(rounded)(x)
 

@@ -73,7 +73,7 @@ class Refinement:
             self.steps, self.order = 4 * np.maximum(needed.steps, 2), needed.order
         elif simulator.timetable.uneven:
             self.steps = np.maximum(self.steps, simulator.timetable.fewest_steps(self.points))
-        self.u, self.stderr, self.unseen = np.zeros((3, *runs.shape[:2]))
+        self.u, self.stderr, self.unseen, self._beyond = np.zeros((4, *runs.shape[:2]))
         self._probed = np.zeros(len(runs), bool)
 
     def spend_at_most(self, seconds: float, fewest: int) -> None:
@@ -121,13 +121,15 @@ class Refinement:
                 bias = StepBias.of(means, 2, self.order[rows, None])
                 size, is_clear = bias.of_finest, bias.is_clear
             moments = np.stack([norm(second, 2, axis=0), norm(fourth, 4, axis=0)])
+            least, most = replicated(sample.least).min(axis=0), replicated(sample.most).max(axis=0)
+            # Where all paths agree, only their weights would make noise.
             return Measurement(
-                u,
-                noise,
+                np.where(least == most, least, u),
+                np.where(least == most, 0.0, noise),
                 size,
                 is_clear,
-                replicated(sample.least).min(axis=0),
-                replicated(sample.most).max(axis=0),
+                least,
+                most,
                 tails.carrying_paths(moments),
                 moments[1] / (paths * REPLICATES),
                 sample.layout,
@@ -145,6 +147,7 @@ class Refinement:
         beyond = np.zeros_like(found.u)
         if fresh.any():
             beyond[fresh] = self._look_beyond(rows[fresh], found, fresh)
+            self._beyond[rows] = np.maximum(self._beyond[rows], beyond)
         if self.runs.shape[1] == 1:
             lost = beyond < _ROUNDING * np.abs(found.u)
             self.unseen[rows] += np.where(lost, beyond, 0.0)
@@ -257,6 +260,8 @@ class Refinement:
             )
         if few:
             self.unseen[row] += 2 * found.largest.item()
+        if found.least.item() == found.most.item():
+            self.unseen[row] += self._beyond[row]
 
     def _seconds(self, rows: Any) -> Any:
         """By the cost model, for one measurement."""

@@ -155,12 +155,14 @@ def unseen_mass(
 def check_labels(simulator: Simulator, points: Groups, steps: int, deviation: float, layout: Layout) -> None:
     """Refuse to train where so much of the mean lies beyond all labels' paths that no model could be right."""
     far = RADII >= _BEYOND_LABELS
+    # A probe stands for half a standard deviation here, since a refusal needs more than a generous bound.
+    density = np.exp(-(RADII[far] ** 2) / 2) / np.sqrt(2 * np.pi) / 2
 
     def missed(count: int) -> np.ndarray:
         values = probe(simulator, points, count, 0, layout)
         with np.errstate(all="ignore"):
             departures = np.abs(values[..., far] - values[..., :1])
-        return (np.where(np.isfinite(departures), departures, 0.0) * np.exp(-(RADII[far] ** 2) / 2)).max(axis=(-2, -1))
+        return (np.where(np.isfinite(departures), departures, 0.0) * density).max(axis=(-2, -1))
 
     def matters(masses: np.ndarray) -> bool:
         return bool(np.mean(np.minimum(masses / deviation, 1e6) ** 2) > _HOPELESS**2)

@@ -40,7 +40,7 @@ def bounds_of(entry: Any, bounds: dict[Node, Interval]) -> Interval:
 def _apply(node: Node, *arguments: Interval) -> Interval:
     name = node.operation
     if name in ("opaque", "entry"):
-        return np.float64("nan"), np.float64("nan")
+        return (np.full(np.broadcast_shapes(*{np.shape(each[0]) for each in arguments}), np.nan),) * 2
     (low, high), (other_low, other_high) = first, last = arguments[0], arguments[-1]
     if name in _RISING:
         return _RISING[name](*(each[0] for each in arguments)), _RISING[name](*(each[1] for each in arguments))
