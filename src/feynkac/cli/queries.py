@@ -98,7 +98,9 @@ def simulate(
     source: Source,
     table: TableFile = None,
     at: At = None,
-    paths: Annotated[int | None, Option(help="At least this many paths for each row.  [default: 16384]")] = None,
+    paths: Annotated[
+        int | None, Option(help="At least this many paths for each row.  [default: 16384, or fewer if very slow]")
+    ] = None,
     tolerance: Annotated[
         float | None, Option(help="An absolute 95% bound on noise and time-step bias together.")
     ] = None,

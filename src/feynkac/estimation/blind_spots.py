@@ -14,7 +14,7 @@ from feynkac.simulation.timetable import Points
 # After no hit in n paths, 3 / n bounds the chance with 95% confidence, which is two standard errors.
 _HITS_IN_A_STDERR = 1.5
 # What is too small for any float to tell from 0 is still not known to be 0.
-_LEAST = 1e-300
+LEAST = 1e-300
 
 
 def bound_on_constant_samples(
@@ -55,7 +55,7 @@ def bound_on_constant_samples(
             f"all {paths:,} paths give {values[row]:g} at {equation.box.describe(points[row])}, and nothing bounds "
             "what they did not reach; widen what initial or the walls single out, or use more paths"
         )
-    return np.where(random, np.maximum(_HITS_IN_A_STDERR * reach / paths, _LEAST), 0.0)
+    return np.where(random, np.maximum(_HITS_IN_A_STDERR * reach / paths, LEAST), 0.0)
 
 
 def mass_of_spikes(simulator: Simulator, points: Points, steps: int, paths: int) -> np.ndarray:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_points
-from feynkac.estimation.refinement import MAX_PATHS, REPLICATES, Refinement
+from feynkac.estimation.measurement import REPLICATES
+from feynkac.estimation.refinement import MAX_PATHS, Refinement
 from feynkac.estimation.resolution import MAX_STEPS
 from feynkac.estimation.simulator import simulator_for
 from feynkac.options import check_positive, check_whole
@@ -49,8 +50,8 @@ def simulate(
 ) -> Estimate:
     """Estimate u by Monte Carlo, with no network and no box.
 
-    Give `paths` for each point (16,384 by default) or `tolerance`, an absolute 95% bound on sampling noise
-    and time-step bias together. Inputs come by name or as a table, as for a model.
+    Give `paths` for each point (by default 16,384, or fewer where that would take long) or `tolerance`, an absolute
+    95% bound on sampling noise and time-step bias together. Inputs come by name or as a table, as for a model.
     """
     if not isinstance(problem, Problem):
         raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")

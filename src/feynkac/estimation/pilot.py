@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from feynkac import hardware
 from feynkac.batches import in_batches
 from feynkac.estimation.simulator import Simulator
 from feynkac.problem.equation import Point, Scalar, State
@@ -60,7 +61,8 @@ class Pilot:
         def run(points: Array, times: Array, each: Array) -> Sighting:
             return jax.lax.map(lambda row: self._paths(row[0], row[1], each), (points, times))
 
-        self._run = jax.jit(run)
+        # The older code also compiles in half the time, which is most of what a pilot costs.
+        self._run = jax.jit(run, compiler_options=hardware.for_light_steps())
 
     def __call__(self, points: Points, steps: int) -> Sighting:
         """With at least `steps` steps."""

@@ -1,54 +1,30 @@
 """Raising the steps and paths of queries until their errors are small enough, and true."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import NumericalError
 from feynkac.estimation import blind_spots, tails
-from feynkac.estimation.bias import StepBias
 from feynkac.estimation.failures import check_curable, explain_failure
 from feynkac.estimation.importance import Mixture, fit_mixture
+from feynkac.estimation.measurement import REPLICATES, ROUNDING, Measurement, measure
 from feynkac.estimation.resolution import MAX_STEPS, resolution
-from feynkac.estimation.simulator import Groups, Layout, Simulator, norm
+from feynkac.estimation.simulator import Groups, Layout, Simulator
 
 log = logging.getLogger("feynkac")
 
 MAX_PATHS = 2**31
-REPLICATES = 32
-"""Independent sets of paths, whose scatter gives the standard error."""
 
-# The 97.5% quantile of Student's law for that many replicates.
+# The 97.5% quantile of Student's law for the replicates.
 _STUDENT = 2.04
 # With a given number of paths, a bias that remains after this many steps is reported instead of removed.
 _PATIENCE = 256
 _MOST_STEPS = 4 * MAX_STEPS
 _WORK_AT_ONCE = 2**18
-# A standard error can be trusted if this many paths carry the variance, or in a small sample one path in this many.
-_CARRYING, _ONE_IN = 14, 128
-# Less than this share of u is lost in rounding.
-_ROUNDING = 1e-13
 # Under importance sampling, paths are raised until the error is this share of what they add, or cost this much.
 _RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 8.0, 512
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """Each array is `[runs, length]`."""
-
-    u: np.ndarray
-    noise: np.ndarray
-    bias: np.ndarray
-    bias_is_clear: np.ndarray
-    least: np.ndarray
-    most: np.ndarray
-    carrying: np.ndarray
-    """How many paths carry the variance."""
-    largest: np.ndarray
-    """About what the largest path adds to u."""
-    layout: Layout
 
 
 class Refinement:
@@ -73,7 +49,9 @@ class Refinement:
             self.steps, self.order = 4 * np.maximum(needed.steps, 2), needed.order
         elif simulator.timetable.uneven:
             self.steps = np.maximum(self.steps, simulator.timetable.fewest_steps(self.points))
-        self.u, self.stderr, self.unseen, self._beyond = np.zeros((4, *runs.shape[:2]))
+        self.u, self.stderr = np.zeros((2, *runs.shape[:2]))
+        self.unseen, self._beyond = np.zeros((2, *runs.shape[:2]))
+        """A bound on what no path has seen, which ends up in `stderr`, and what probes found."""
         self._probed = np.zeros(len(runs), bool)
 
     def spend_at_most(self, seconds: float, fewest: int) -> None:
@@ -105,43 +83,12 @@ class Refinement:
         return [steps, steps // 2, steps // 4] if self.adaptive else [steps]
 
     def _measure(self, rows: np.ndarray, mixture: Mixture | None) -> Measurement:
-        paths, length = int(self.paths[rows[0]]), self.runs.shape[1]
-        groups = np.repeat(self.runs[rows], REPLICATES, axis=0)
-        sample = self.simulator.sample(groups, paths, self._grids(rows[0]), self.rng, length, mixture)
-
-        def replicated(array: np.ndarray) -> np.ndarray:
-            return array.reshape(*array.shape[:-2], len(rows), REPLICATES, length).swapaxes(-3, -2)
-
-        means, (second, fourth) = replicated(sample.means), replicated(sample.moments)
-        with np.errstate(all="ignore"):
-            u = means[0].mean(axis=0)
-            noise = norm(np.abs(means[0] - u), 2, axis=0) / np.sqrt(REPLICATES * (REPLICATES - 1))
-            size, is_clear = np.zeros_like(u), np.zeros(u.shape, bool)
-            if self.adaptive:
-                bias = StepBias.of(means, 2, self.order[rows, None])
-                size, is_clear = bias.of_finest, bias.is_clear
-            moments = np.stack([norm(second, 2, axis=0), norm(fourth, 4, axis=0)])
-            least, most = replicated(sample.least).min(axis=0), replicated(sample.most).max(axis=0)
-            # Where all paths agree, only their weights would make noise.
-            return Measurement(
-                np.where(least == most, least, u),
-                np.where(least == most, 0.0, noise),
-                size,
-                is_clear,
-                least,
-                most,
-                tails.carrying_paths(moments),
-                moments[1] / (paths * REPLICATES),
-                sample.layout,
-            )
-
-    def _rests_on_few(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
-        enough = min(_CARRYING, self.paths[rows[0]] * REPLICATES / _ONE_IN)
-        return (found.carrying < enough) & (found.most > found.least) & (found.largest > _ROUNDING * np.abs(found.u))
+        paths, grids = int(self.paths[rows[0]]), self._grids(rows[0])
+        return measure(self.simulator, self.runs[rows], paths, grids, self.order[rows], self.rng, mixture)
 
     def _is_rare(self, rows: np.ndarray, found: Measurement) -> np.ndarray:
         """Which runs need importance sampling. What it cannot help with goes into `unseen`."""
-        few = self._rests_on_few(rows, found)
+        few = found.rests_on_few
         fresh = ~self._probed[rows] & np.isfinite(found.u + found.bias).all(axis=1)
         self._probed[rows[fresh]] = True
         beyond = np.zeros_like(found.u)
@@ -149,7 +96,7 @@ class Refinement:
             beyond[fresh] = self._look_beyond(rows[fresh], found, fresh)
             self._beyond[rows] = np.maximum(self._beyond[rows], beyond)
         if self.runs.shape[1] == 1:
-            lost = beyond < _ROUNDING * np.abs(found.u)
+            lost = beyond < ROUNDING * np.abs(found.u)
             self.unseen[rows] += np.where(lost, beyond, 0.0)
             return (few | ((beyond > found.noise / 2) & ~lost))[:, 0]
         # Shared paths cannot be pushed to suit each of their points.
@@ -159,7 +106,7 @@ class Refinement:
     def _look_beyond(self, rows: np.ndarray, found: Measurement, part: np.ndarray) -> np.ndarray:
         """What probes find for these rows, which are that `part` of the measurement's."""
         simulator, runs, grids = self.simulator, self.runs[rows], self._grids(rows[0])
-        paths, least, most = int(self.paths[rows[0]]) * REPLICATES, found.least[part], found.most[part]
+        paths, least, most = found.paths, found.least[part], found.most[part]
         limits = (least, most), found.noise[part] / 2, runs.shape[1]
         beyond = tails.unseen_mass(simulator, runs, [grids[-1], grids[0]], paths, found.layout, *limits)
         unseen, steps = np.zeros(beyond.shape), grids[-1]
@@ -168,8 +115,8 @@ class Refinement:
             unseen[constant] = blind_spots.bound_on_constant_samples(
                 simulator, runs[constant], least[constant], steps, paths
             )
-            if (unseen > 1e-300).any():
-                where = simulator.equation.box.describe(runs[unseen > 1e-300][0])
+            if (unseen > blind_spots.LEAST).any():
+                where = simulator.equation.box.describe(runs[unseen > blind_spots.LEAST][0])
                 log.warning("All paths gave one value at %s, so its stderr is a bound on what they missed.", where)
         if (varying := least < most).any():
             unseen[varying] = blind_spots.mass_of_spikes(simulator, runs[varying], steps, paths)
@@ -247,7 +194,7 @@ class Refinement:
             found = self._measure(rows, mixture)
             if not self._adjust(rows, found, np.zeros(1, bool)).item():
                 continue
-            few, added = self._rests_on_few(rows, found).item(), abs(found.u.item() - mixture.centre)
+            few, added = found.rests_on_few.item(), abs(found.u.item() - mixture.centre)
             # Where signs cancel, a mean near its centre has no relative error to reach.
             rough = self.tolerance is None and found.noise.item() > _RARE_SHARE * added > 0.1 * found.noise.item()
             if not (few or rough) or 4 * self._seconds(row) > _RARE_SECONDS or self.paths[row] >= 2**19:

@@ -1,6 +1,6 @@
 """Noticing a mean that rests on paths that are seldom or never drawn.
 
-A sample shows by itself when a few of its paths carry it. What it never drew is looked for with *probes*: paths whose
+A `Measurement` shows when a few paths carry it. What was never drawn is looked for with *probes*: paths whose
 noise is pushed along a ray, by up to 37 standard deviations.
 """
 
@@ -174,9 +174,3 @@ def check_labels(simulator: Simulator, points: Groups, steps: int, deviation: fl
             f"at {where} the mean rests on paths beyond {_BEYOND_LABELS} standard deviations, which training would "
             "never draw; narrow the ranges, or train on a bounded payoff such as the put. simulate answers such points"
         )
-
-
-def carrying_paths(moments: np.ndarray) -> np.ndarray:
-    """How many paths, in effect, carry a sample's variance. `moments` are a `Sample`'s, over all of a point's paths."""
-    with np.errstate(all="ignore"):
-        return np.where(moments[1] > 0, (moments[0] / moments[1]) ** 4, np.inf)

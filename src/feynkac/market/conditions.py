@@ -24,7 +24,7 @@ _NAMING = (
     r"|currency|ccy|calendar|domicile|location|city|office|zone|session"
 )
 # Labels of columns that hold results or housekeeping, whatever else they mention: "KI prob", "valuation frequency".
-_ABOUT_OTHER_THINGS = r"prob(ability)?|distance|delta|pnl|report(ing)?|valuation|hedg(e|ing)"
+_ABOUT_OTHER_THINGS = r"(prob(ability)?|distance|delta|pnl)$|^(report(ing)?|valuation|hedg(e|ing))"
 # These are also tickers, places and numbers' names, so they count only where a column is about the product.
 _AMBIGUOUS = r"^(k[io]|wo|bermuda|geo|a[pr]o|[cp][ud][io])( \d+)*( (call|put))?$"
 # What codes run together, as in AMERICANPUT.

@@ -93,9 +93,9 @@ class Timetable:
                 "shorten t, or put the mean of a fast oscillation in its place"
             ) from error
 
-    def _coefficients(self, point: Point, elapsed: Float[Array, "1"]) -> list[Array]:
+    def _coefficients(self, point: Point, elapsed: Float[Array, "1"], nudge: float = 0.0) -> list[Array]:
         equation = self.equation
-        scope = equation.scope(point, equation.start(point), elapsed[0])
+        scope = equation.scope(point, equation.start(point) * (1 + nudge) + nudge / 100, elapsed[0])
         # Without its floor at 0, so that a switch on t is seen to be affine.
         scope = {**scope, "t": scope["horizon"] - elapsed[0]}
         return [
@@ -106,7 +106,8 @@ class Timetable:
         """The power of 2 from which on no probe lies far outside the values at the ends of its step."""
 
         def summary(share: Array) -> Array:
-            values = self._coefficients(point, share[None] * self.equation.horizon(point))
+            # A little off the start, where a factor of the state may vanish.
+            values = self._coefficients(point, share[None] * self.equation.horizon(point), nudge=0.01)
             return jnp.stack([value @ np.cos(np.arange(len(value))) for value in values])
 
         probes = jax.lax.map(summary, _jittered(), batch_size=256)

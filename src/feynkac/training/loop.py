@@ -110,7 +110,7 @@ class Loop:
             with located("the model is trained, but its error could not be measured"):
                 self.examiner.validate(model, allowed, self.settings.seed)
         self.stopped = bool(self.team.largest(self.interruption.requested)[0])
-        if finished and self.mostly_prepared and not model.training.target:
+        if finished and self.mostly_prepared and not model.measured().scaled_error < (self.settings.target or 0):
             finished = not self.examiner.is_outdone(model, self.output)
         if self.stopped or not finished:
             return self._end_unfinished(model, vacant)

@@ -28,7 +28,8 @@ def _feature_scales(task: Task, rng: np.random.Generator) -> tuple[tuple[float, 
     points = draw_inside(task.equation, mixed_points, 2048, rng)
     with precision(True):
         features = np.asarray(jax.jit(jax.vmap(partial(own_features, task)))(points))
-    for row, column in np.argwhere(~np.isfinite(features))[:1]:
+    if not np.isfinite(features).all():
+        row, column = np.argwhere(~np.isfinite(features))[0]
         where = task.equation.box.describe(points[row])
         raise FeynkacError(f"training.features: entry {column} is not finite at {where}")
     # A feature that is constant but for rounding must not have that rounding blown up.
