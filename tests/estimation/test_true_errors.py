@@ -85,6 +85,38 @@ def test_what_cannot_be_resolved_is_refused_with_its_cause(equation, cause):
         simulate(family(**equation), t=1, x=0.1)
 
 
+CLOCK = {"state": {"x": 0, "s": {"start": "0"}}, "drift": "[0, 1]", "diffusion": "[1, 0]"}
+PLANE = {"state": {"x": {"value": [1, 0]}}}
+
+
+def table_of_rates(elapsed):
+    return jnp.array([0, 1e6, 0])[jnp.searchsorted(jnp.array([0.3, 0.3 + 1e-6]), elapsed)]
+
+
+@pytest.mark.parametrize(
+    ("equation", "truth", "largest_error"),
+    [
+        ({"source": "1000 * (x > 0) * (elapsed > 0.37) * (elapsed < 0.371)", "initial": 0}, 0.5, 0.01),
+        (CLOCK | {"source": "52 * (s > 0.37 and s < 0.37 + 1 / 52)"}, 1, 0.01),
+        ({"drift": table_of_rates}, 1, 0.01),
+        (
+            PLANE | {"drift": "[1, 0]", "diffusion": 0.001, "inside": "norm(x - [1.39, 0]) > 0.01", "initial": 1},
+            0,
+            0.01,
+        ),
+        # A pole that paths never reach.
+        ({"drift": "-tan(x)", "initial": "sin(x)^2"}, (1 - np.exp(-4)) / 4, 0.01),
+        # These get a bound.
+        (PLANE | {"initial": "cos(x[0]) + 1e4 * (norm(x) < 0.005)"}, np.exp(-0.5) * (np.cos(1) + 0.125), 1),
+        ({"diffusion": 12**0.5, "inside": "-1 < x < 1", "initial": 1}, 4 / np.pi * np.exp(-1.5 * np.pi**2), 1e-3),
+        ({"diffusion": 15**0.5, "inside": "-1 < x < 1", "initial": 1}, 4 / np.pi * np.exp(-1.875 * np.pi**2), 1e-3),
+    ],
+)
+def test_features_that_hide_in_the_state(equation, truth, largest_error):
+    found = simulate(Problem(time=1, **{"state": {"x": 0}, "diffusion": 1, "initial": "x"} | equation))
+    assert abs(found.u - truth) < 4 * found.stderr + 1e-9 < 4 * largest_error
+
+
 def test_only_what_is_not_random_has_no_error(caplog):
     found = simulate(family(initial="abs(x) < 1e-9"), t=[1, 1e-6, 0], x=0.5)
     assert found.u.tolist() == [0, 0, 0]

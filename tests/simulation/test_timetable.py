@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from feynkac import Problem
+from feynkac.estimation.simulator import Simulator
 from feynkac.simulation.intervals import bounds_of
 from feynkac.simulation.profiles import Cells, Profile
-from feynkac.simulation.timetable import Timetable
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from feynkac.simulation.timetable import Timetable
 )
 def test_steps_meet_every_switch(drift, dates):
     problem = Problem(time=[0, 2], state={"x": 0}, parameters={"c": [0, 1]}, drift=drift, diffusion=1, initial="x")
-    times = Timetable(problem.equation).times(np.array([[0, 0, 0.3], [2, 0, 0.3]]), 37)[1]
+    times = Simulator(problem.equation, None, True).timetable.times(np.array([[0, 0, 0.3], [2, 0, 0.3]]), 37)[1]
     assert (len(times), times[0], times[-1]) == (38, 0, 2)
     assert np.all(np.diff(times) > 0)
     assert np.abs(times[:, None] - dates).min(axis=0).max() < 1e-11

@@ -1,83 +1,127 @@
-"""Bounds on what lies between the paths that were drawn, such as a payoff on a very narrow window."""
+"""Bounds on what lies between the paths that were drawn, such as a payoff on a very small target."""
 
 import numpy as np
 
-from feynkac.errors import NumericalError
-from feynkac.estimation.layers import find_bumps, profile_in_state
+from feynkac.estimation.layers import profile_in_state
 from feynkac.estimation.pilot import LEGS, pilot_for
 from feynkac.estimation.simulator import Simulator
+from feynkac.problem.equation import Equation
 from feynkac.simulation.graph import JUMPS
-from feynkac.simulation.intervals import bounds_of
-from feynkac.simulation.profiles import Cells, TooManyCells
+from feynkac.simulation.profiles import Profile
 from feynkac.simulation.timetable import Points
+
+LEAST = 1e-300
+"""What is too small for any float to tell from 0 is still not known to be 0."""
 
 # After no hit in n paths, 3 / n bounds the chance with 95% confidence, which is two standard errors.
 _HITS_IN_A_STDERR = 1.5
-# What is too small for any float to tell from 0 is still not known to be 0.
-LEAST = 1e-300
+_KEYS = ("initial", "source", "killing", "inside", "boundary")
+# A spike that this many paths meet shows in their scatter.
+_SEEN = 32
+_MOST_DIMENSIONS, _MOST_BOXES, _MOST_CUTS = 3, 256, 100
+# How much denser paths are at the centre of the pilot paths' box than on average, along each axis.
+_CROWDING = 2.5
 
 
-def bound_on_constant_samples(
-    simulator: Simulator, points: Points, values: np.ndarray, steps: int, paths: int
-) -> np.ndarray:
-    """A standard error for points whose paths and probes all gave one value. It is 0 only if nothing is random.
+def bound_near_paths(simulator: Simulator, points: Points, values: np.ndarray, steps: int, paths: int) -> np.ndarray:
+    """A standard error for points whose paths all gave one value. It is 0 only if nothing is random, and may be NaN.
 
     It is from the range that the functional's terms have over a box around the pilot paths.
     """
     equation = simulator.equation
-    keys = tuple(key for key in ("initial", "source", "killing", "inside", "boundary") if key in equation.terms)
-    if not any(equation.terms[key].reads & {*equation.states} for key in keys):
+    if not any(equation.terms[key].reads & {*equation.states} for key in _KEYS if key in equation.terms):
         return np.zeros(len(points))
-    states, profile = pilot_for(simulator)(points, steps).state, profile_in_state(equation, keys)
+    states = pilot_for(simulator)(points, steps).state
     random = np.nan_to_num(np.ptp(states, axis=1), nan=1.0).any(axis=(1, 2))
-    ranges = {}
-    with np.errstate(all="ignore"):
-        low, high = np.fmin.reduce(states, axis=(1, 2)), np.fmax.reduce(states, axis=(1, 2))
-        ends = np.stack([low - (high - low) / 2, high + (high - low) / 2])
-        for number, key in enumerate(keys):
-            ranges[key] = np.full((2, len(points)), np.nan)
-            if profile:
-                entries, lines = list(profile.outputs[number].flat), np.arange(len(points))
-                fixed = np.column_stack([points, points[:, 0] / 2])
-                found = profile.bounds(fixed, ends, Cells(lines, 0.0 * lines, 1.0 + 0 * lines), entries)
-                each = np.array([np.broadcast_arrays(lines, *bounds_of(entry, found))[1:] for entry in entries])
-                ranges[key] = np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0)])
-        spreads = {key: high - low for key, (low, high) in ranges.items()}
-        reach = spreads["initial"] + points[:, 0] * (
-            spreads.get("source", 0) + np.abs(values) * spreads.get("killing", 0)
-        )
-        if "inside" in ranges:
-            at_wall = np.abs(ranges.get("boundary", np.zeros((2, 1))) - values).max(axis=0)
-            reach += np.where(ranges["inside"][0] > 0, 0.0, at_wall)
-    if (unknown := random & ~np.isfinite(reach)).any():
-        row = unknown.argmax()
-        raise NumericalError(
-            f"all {paths:,} paths give {values[row]:g} at {equation.box.describe(points[row])}, and nothing bounds "
-            "what they did not reach; widen what initial or the walls single out, or use more paths"
-        )
+    low, high = np.fmin.reduce(states, axis=(1, 2)), np.fmax.reduce(states, axis=(1, 2))
+    reach = _reach(equation, points, values, np.stack([low - (high - low) / 2, high + (high - low) / 2]))
     return np.where(random, np.maximum(_HITS_IN_A_STDERR * reach / paths, LEAST), 0.0)
 
 
-def mass_of_spikes(simulator: Simulator, points: Points, steps: int, paths: int) -> np.ndarray:
-    """What spikes of the initial function add to the mean, if they are too narrow for that many paths to meet.
+def bound_anywhere(equation: Equation, point: np.ndarray, value: float, paths: float) -> float:
+    """The same from their range over all states, which is not finite unless the functional is bounded."""
+    everywhere = np.full((2, 1, equation.dimension), 1e150) * np.array([-1, 1])[:, None, None]
+    reach = _reach(equation, point[None], np.array([value]), everywhere).item()
+    return _HITS_IN_A_STDERR * reach / paths if reach < 1e50 else np.inf
 
-    They are looked for between the ends of pilot paths, which can work only in few dimensions.
-    """
+
+def _reach(equation: Equation, points: Points, values: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """About how far from `values` a path's value could be that stays in the `box`: `[2, points, states]`."""
+    keys = tuple(key for key in _KEYS if key in equation.terms)
+    if (profile := profile_in_state(equation, keys, clock_moves=True)) is None:
+        return np.full(len(points), np.nan)
+    times = np.stack([0 * points[:, :1], points[:, :1]])
+    ranges = dict(zip(keys, profile.ranges(points, np.concatenate([box, times], axis=-1)), strict=True))
+    with np.errstate(all="ignore"):
+        spread = {key: high - low for key, (low, high) in ranges.items()}
+        reach = spread["initial"] + points[:, 0] * (spread.get("source", 0) + np.abs(values) * spread.get("killing", 0))
+        if "inside" not in ranges:
+            return reach
+        # Either the wall may be what no path reached, or the end.
+        fates = np.concatenate([ranges.get("boundary", 0 * ranges["initial"]), ranges["initial"]])
+        return reach + np.where(ranges["inside"][0] > 0, 0.0, np.abs(fates - values).max(axis=0))
+
+
+def mass_of_spikes(simulator: Simulator, points: Points, steps: int, paths: int) -> np.ndarray:
+    """What spikes of `initial` and `source` could add to the mean, if they are too small for these paths to meet."""
     equation, found = simulator.equation, np.zeros(len(points))
-    profile = profile_in_state(equation, ("initial",)) if equation.dimension <= 2 else None
-    if profile is None:
+    if equation.dimension > _MOST_DIMENSIONS:
         return found
-    window = len(profile.switches) > 2 or (
-        len(profile.switches) > 1 and any(s.operation in JUMPS for s in profile.switches)
-    )
-    if not (window or not all(map(profile.has_straight_arguments, profile.shaping))):
-        return found
-    last = pilot_for(simulator)(points, steps).state[:, :, LEGS]
-    ends = np.stack([last, np.roll(last, 1, axis=1)]).reshape(2, -1, equation.dimension)
-    fixed = np.repeat(np.column_stack([points, points[:, 0]]), last.shape[1], axis=0)
-    try:
-        cells = profile.cells(fixed, ends, 256)
-    except TooManyCells:
-        return found  # A fast wave, which every path meets.
-    (bumps,) = find_bumps(profile, fixed, ends, cells, list(profile.outputs[0].flat))
-    return np.where(bumps.width * paths < 32, bumps.height * bumps.width, 0.0).reshape(len(points), -1).max(axis=1)
+    for key in {"initial", "source"} & equation.terms.keys():
+        profile = profile_in_state(equation, (key,))
+        if profile is None or not _can_spike(profile, equation.dimension):
+            continue
+        at_end, pilots = key == "initial", pilot_for(simulator)(points, steps).state
+        for row, (point, states) in enumerate(zip(points, pilots, strict=True)):
+            visited = states[:, LEGS] if at_end else states.reshape(-1, equation.dimension)
+            chance, mass = _search(profile, np.append(point, point[0] if at_end else point[0] / 2), visited)
+            if chance * paths * (1 if at_end else steps) < _SEEN:
+                found[row] += mass * (1 if at_end else point[0]) * _CROWDING**equation.dimension
+    return found
+
+
+def _can_spike(profile: Profile, dimension: int) -> bool:
+    """It takes a window of switches, or a curved argument of a jump, an exponential or a quotient."""
+    jumps = [node for node in profile.switches if node.operation in JUMPS]
+    # Beyond two states, quotients are common in payoffs and dear to search.
+    peaking = ("exp", "div") if dimension <= 2 else ("exp",)
+    bent = [*jumps, *(node for node in profile.shaping if node.operation in peaking)]
+    return len(profile.switches) > (1 if jumps else 2) or not all(map(profile.has_straight_arguments, bent))
+
+
+def _search(profile: Profile, fixed: np.ndarray, visited: np.ndarray) -> tuple[float, float]:
+    """Branch and bound in the box around the `visited` states, for values far outside those that they have.
+
+    Returns the share of the box where there may be such values, and the mean of their excess over all of it.
+    """
+    visited = visited[np.isfinite(visited).all(axis=1)]
+    if not len(visited):
+        return 0.0, 0.0
+
+    def ranges(boxes: np.ndarray) -> np.ndarray:
+        return profile.ranges(np.tile(fixed, (boxes.shape[1], 1)), boxes)[0]
+
+    usual = ranges(np.stack([visited, visited]))[0]
+
+    def excess(boxes: np.ndarray) -> np.ndarray:
+        low, high = ranges(boxes)
+        with np.errstate(all="ignore"):
+            return np.maximum(high - usual.max(), usual.min() - low) - np.ptp(usual)
+
+    boxes, cuts = np.stack([visited.min(axis=0), visited.max(axis=0)])[:, None], np.zeros(visited.shape[1], int)
+    axes = np.flatnonzero(np.ptp(visited, axis=0) > 0)
+    boxes = boxes[:, excess(boxes) > 0]
+    while 0 < boxes.shape[1] <= _MOST_BOXES and axes.size and cuts.sum() < _MOST_CUTS:
+        options = [halves[:, excess(halves) > 0] for halves in (_halved(boxes, axis) for axis in axes.tolist())]
+        # The cut that rules out most, or else the one along the axis that has had the fewest.
+        best = min(range(len(axes)), key=lambda option: (options[option].shape[1], cuts[axes[option]]))
+        boxes, cuts[axes[best]] = options[best], cuts[axes[best]] + 1
+    share, heights = 0.5 ** cuts.sum(), excess(boxes)
+    # A pole shows in the paths' own tails.
+    return share * len(heights), share * float(heights[np.isfinite(heights)].sum())
+
+
+def _halved(boxes: np.ndarray, axis: int) -> np.ndarray:
+    lower, upper = boxes.copy(), boxes.copy()
+    lower[1, :, axis] = upper[0, :, axis] = boxes[:, :, axis].mean(axis=0)
+    return np.concatenate([lower, upper], axis=1)

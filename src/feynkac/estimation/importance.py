@@ -5,6 +5,7 @@ The pushes start at the most telling probes, and are fitted to weighted samples 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
@@ -16,7 +17,7 @@ from feynkac.estimation.simulator import Layout, Simulator
 from feynkac.simulation.noise import Increments
 
 # The share of paths that are not pushed. They serve the ordinary part of the mean, and bound every weight.
-_UNPUSHED = 0.2
+UNPUSHED = 0.2
 _MOST_PUSHES = 12
 _MOST_ROUNDS = 12
 _PATHS_A_ROUND = 4096
@@ -24,6 +25,8 @@ _PATHS_A_ROUND = 4096
 _FEWEST_COUNTING = 64
 # Fitting ends once this share of a round's paths counts, or once it stops improving.
 _GOOD_SHARE = 0.1
+# So many give the tail index to a tenth.
+_PATHS_FOR_TAIL, _IN_TAIL = 2**15, 100
 
 
 @dataclass(frozen=True)
@@ -58,23 +61,10 @@ def fit_mixture(
     simulator: Simulator, point: np.ndarray, steps: int, paths: int, layout: Layout, rng: np.random.Generator
 ) -> Mixture:
     """For paths with this many steps, or a multiple. The `layout` is of a sample of `paths` paths."""
-    intervals, width = steps * simulator.noise.parts, simulator.noise.width
-    group = np.broadcast_to(point, (layout.sets, 1, len(point)))
-    times = simulator.times(group, steps)
-
-    def draw(mixture: Mixture, count: int) -> list[np.ndarray]:
-        """Each path's value, noise in blocks and odds."""
-        found, sets = [], -(-count // layout.block)
-        for first in range(0, sets, layout.sets):
-            used = min(layout.sets, sets - first)
-            moved, blocks, odds = mixture.push(rng.standard_normal((used, intervals, width, layout.block)), rng)
-            found.append((simulator.values(group[:used], moved, times[:used], layout)[1][:, 0], blocks, odds))
-        return [np.concatenate(parts).reshape(-1, *parts[0].shape[2:]) for parts in zip(*found, strict=True)]
-
-    directions = tails.rays_for(intervals, width, paths).directions
-    mixture = Mixture(np.zeros((1, *directions.shape[1:])), np.ones(1), 0.0)
-    centre = float(np.nanmedian(draw(mixture, 128)[0]))
-    departures = np.abs(tails.probe(simulator, group[:1], steps, paths, layout)[0, 0] - centre)
+    group, draw = point[None, None], partial(_draw, simulator, point, steps, layout, rng)
+    directions = tails.rays_for(steps * simulator.noise.parts, simulator.noise.width, paths).directions
+    centre = float(np.nanmedian(draw(Mixture(np.zeros_like(directions[:1]), np.ones(1), 0.0), 128)[0]))
+    departures = np.abs(tails.probe(simulator, group, steps, paths, layout)[0, 0] - centre)
     mixture = best = _from_probes(directions, departures, centre, simulator.equation.box.describe(point))
     best_share, stalled = 0.0, 0
     for _ in range(_MOST_ROUNDS):
@@ -91,6 +81,39 @@ def fit_mixture(
             break
         mixture = _refitted(mixture, blocks[telling], odds[telling], logs[telling])
     return best
+
+
+def tail_index(
+    simulator: Simulator, point: np.ndarray, steps: int, layout: Layout, mixture: Mixture, rng: np.random.Generator
+) -> float:
+    """Hill's (1975) estimate of α, if weighted paths exceed x with a chance like x^−α. Up to 1, they have no mean."""
+    values, _, odds = _draw(simulator, point, steps, layout, rng, mixture, _PATHS_FOR_TAIL)
+    with np.errstate(all="ignore"):
+        logs = np.log(np.abs(values - mixture.centre)) - _log_total(odds)
+    largest = np.sort(logs[np.isfinite(logs)])[-_IN_TAIL:]
+    return 1 / float(np.mean(largest[1:] - largest[0])) if len(largest) == _IN_TAIL else np.inf
+
+
+def _draw(
+    simulator: Simulator,
+    point: np.ndarray,
+    steps: int,
+    layout: Layout,
+    rng: np.random.Generator,
+    mixture: Mixture,
+    count: int,
+) -> list[np.ndarray]:
+    """For this many paths or a few more: each one's value, and its noise in blocks and odds as from `Mixture.push`."""
+    group, shape = (
+        np.tile(point, (layout.sets, 1, 1)),
+        (steps * simulator.noise.parts, simulator.noise.width, layout.block),
+    )
+    times, found, sets = simulator.times(group, steps), [], -(-count // layout.block)
+    for first in range(0, sets, layout.sets):
+        used = min(layout.sets, sets - first)
+        moved, blocks, odds = mixture.push(rng.standard_normal((used, *shape)), rng)
+        found.append((simulator.values(group[:used], moved, times[:used], layout)[1][:, 0], blocks, odds))
+    return [np.concatenate(parts).reshape(-1, *parts[0].shape[2:]) for parts in zip(*found, strict=True)]
 
 
 def _from_probes(directions: np.ndarray, departures: np.ndarray, centre: float, where: str) -> Mixture:
@@ -139,7 +162,7 @@ def _refitted(mixture: Mixture, blocks: np.ndarray, odds: np.ndarray, logs: np.n
 
 def _shares(masses: np.ndarray) -> np.ndarray:
     """Mostly by mass, but no push is given up."""
-    return np.append(_UNPUSHED, (1 - _UNPUSHED) * (0.7 * masses / masses.sum() + 0.3 / len(masses)))
+    return np.append(UNPUSHED, (1 - UNPUSHED) * (0.7 * masses / masses.sum() + 0.3 / len(masses)))
 
 
 def _counting(logs: np.ndarray) -> float:

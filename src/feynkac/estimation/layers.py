@@ -1,14 +1,14 @@
 """Thin layers: places in the state where a coefficient leaves its surroundings and comes back, between two steps."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from feynkac.estimation.pilot import Sighting
-from feynkac.problem.equation import Equation, State
+from feynkac.problem.equation import Equation
 from feynkac.simulation.graph import TooLarge
 from feynkac.simulation.intervals import bounds_of
 from feynkac.simulation.profiles import Cells, Ends, Profile, TooManyCells
@@ -21,6 +21,7 @@ _MOST_CELLS = 2048
 _MOST_WORK = 2**21
 # As shares of a line: a bump narrower than this is thin, and a cell shorter than this shows a steep edge.
 _THIN, _STEEP = 1 / 4, 1 / 32
+_NEXT_TO_NOTHING, _CELLS_AT_A_POLE = 2.0**-26, 4
 
 
 class Bumps(NamedTuple):
@@ -34,16 +35,22 @@ class Bumps(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def profile_in_state(equation: Equation, keys: tuple[str, ...]) -> Profile | None:
-    """Of these terms, with the point and then the elapsed time as what is fixed. None if it would be too large."""
+def profile_in_state(equation: Equation, keys: tuple[str, ...], clock_moves: bool = False) -> Profile | None:
+    """Of these terms, or None if it would be too large. The point is fixed and the state moves.
 
-    def terms(fixed: Array, state: State) -> list[Array]:
-        scope = equation.scope(fixed[:-1], state, fixed[-1])
-        special = {"inside": equation.walls, "drift": equation.drift}
-        return [jnp.asarray(special.get(key, equation.terms[key])(scope), float) for key in keys]
+    The elapsed time comes after the one or the other. The key "outside" stands for whether each wall is passed.
+    """
+
+    def terms(fixed: Array, moving: Array) -> list[Array]:
+        point, state = fixed[: len(equation.columns)], moving[: equation.dimension]
+        scope = equation.scope(point, state, moving[-1] if clock_moves else fixed[-1])
+        readers: dict[str, Any] = {**equation.terms, "inside": equation.walls, "drift": equation.drift}
+        readers["outside"] = lambda scope: equation.walls(scope) < 0
+        return [jnp.asarray(readers[key](scope), float) for key in keys]
 
     try:
-        return Profile(terms, len(equation.columns) + 1, equation.dimension, _MOST_OPERATIONS)
+        sizes = len(equation.columns) + (not clock_moves), equation.dimension + clock_moves
+        return Profile(terms, sizes[0], sizes[1], _MOST_OPERATIONS)
     except TooLarge:
         return None
 
@@ -75,9 +82,16 @@ class Layers:
         self.keys = tuple(
             key for key in _KEYS if key in equation.terms and equation.terms[key].reads & {*equation.states}
         )
+        walls = profile_in_state(equation, ("outside",)) if "inside" in equation.terms else None
+        curved = bool(walls and not all(map(walls.has_straight_arguments, walls.switches)))
+        self.keys += ("outside",) * curved
         self._profile = profile = profile_in_state(equation, self.keys) if self.keys else None
-        self.possible = bool(profile and (profile.shaping or len(profile.switches) > 1))
-        """Polynomials, roots and a single switch have none."""
+        self.possible = bool(profile and (profile.shaping or len(profile.switches) > 1 or curved))
+        """Polynomials, roots and a single switch have none. A curved wall may be a small obstacle."""
+
+    @property
+    def names(self) -> str:
+        return " or ".join("inside" if key == "outside" else key for key in self.keys)
 
     def longest_steps(self, points: Points, seen: Sighting) -> tuple[np.ndarray, np.ndarray]:
         """For each point: the longest step that misses no layer that matters, and whether it has a steep edge."""
@@ -115,9 +129,11 @@ class Layers:
             for index, entry in enumerate(output.flat)
             if profile.moves(entry)
         ]
+        # A pilot can jump a pole that true paths never reach. Whether steps cope with one shows in their bias.
+        at_pole = np.bincount(cells.line, cells.high - cells.low < _NEXT_TO_NOTHING) >= _CELLS_AT_A_POLE
         all_bumps = find_bumps(profile, fixed, ends, cells, [entry for *_, entry in moving])
         for (key, index, entry), bumps in zip(moving, all_bumps, strict=True):
-            if (thin := bumps.width < _THIN).any():
+            if (thin := (bumps.width < (1 if key == "outside" else _THIN)) & ~at_pole).any():
                 read = profile.moving_inputs(entry)
                 longest[thin] = np.fmin(longest, _longest_step(key, index, bumps, read, before, after))[thin]
         return longest, steep
@@ -136,6 +152,7 @@ def _longest_step(key: str, index: int, bumps: Bumps, read: list[int], before: S
         resolving = np.fmin(width**2 / spread, width / speed)
         harmless = {
             "drift": lambda: variance[:, index] / bumps.height**2 / 4,
+            "outside": lambda: np.inf,
             "killing": lambda: 1 / bumps.height / 4,
             # The source enters linearly, so a fair sample of it is unbiased, if any step meets the layer at all.
             "source": lambda: np.where(bumps.width > 1e-3, np.inf, 0.0),

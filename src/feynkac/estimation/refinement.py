@@ -8,7 +8,7 @@ import numpy as np
 from feynkac.errors import NumericalError
 from feynkac.estimation import blind_spots, tails
 from feynkac.estimation.failures import check_curable, explain_failure
-from feynkac.estimation.importance import Mixture, fit_mixture
+from feynkac.estimation.importance import UNPUSHED, Mixture, fit_mixture, tail_index
 from feynkac.estimation.measurement import REPLICATES, ROUNDING, Measurement, measure
 from feynkac.estimation.resolution import MAX_STEPS, resolution
 from feynkac.estimation.simulator import Groups, Layout, Simulator
@@ -24,7 +24,9 @@ _PATIENCE = 256
 _MOST_STEPS = 4 * MAX_STEPS
 _WORK_AT_ONCE = 2**18
 # Under importance sampling, paths are raised until the error is this share of what they add, or cost this much.
-_RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 8.0, 512
+_RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 4.0, 512
+# With a heavier tail, a mean settles so slowly that it cannot be told from one that does not exist.
+_LEAST_TAIL_INDEX = 1.3
 
 
 class Refinement:
@@ -112,9 +114,7 @@ class Refinement:
         unseen, steps = np.zeros(beyond.shape), grids[-1]
         constant = (least == most) & (beyond == 0) & (runs[..., 0] > 0)
         if constant.any():
-            unseen[constant] = blind_spots.bound_on_constant_samples(
-                simulator, runs[constant], least[constant], steps, paths
-            )
+            unseen[constant] = self._bound_on_unreached(runs[constant], least[constant], steps, paths)
             if (unseen > blind_spots.LEAST).any():
                 where = simulator.equation.box.describe(runs[unseen > blind_spots.LEAST][0])
                 log.warning("All paths gave one value at %s, so its stderr is a bound on what they missed.", where)
@@ -122,6 +122,16 @@ class Refinement:
             unseen[varying] = blind_spots.mass_of_spikes(simulator, runs[varying], steps, paths)
         self.unseen[rows] = unseen
         return beyond
+
+    def _bound_on_unreached(self, points: np.ndarray, values: np.ndarray, steps: int, paths: int) -> np.ndarray:
+        bounds = blind_spots.bound_near_paths(self.simulator, points, values, steps, paths)
+        if not np.isfinite(bounds).all():
+            row = np.isfinite(bounds).argmin()
+            raise NumericalError(
+                f"all paths give {values[row]:g} at {self.simulator.equation.box.describe(points[row])}, and nothing "
+                "bounds what they did not reach; widen what initial or the walls single out, or use more paths"
+            )
+        return bounds
 
     def _adjust(self, rows: np.ndarray, found: Measurement, set_aside: np.ndarray) -> np.ndarray:
         """Record a measurement, and raise the steps or paths of the rows that need it. Returns which are done."""
@@ -190,8 +200,12 @@ class Refinement:
         mixture = fit_mixture(simulator, self.points[row], int(self.steps[row]), paths, layout, self.rng)
         if self._seconds(row) * _RARE_PATHS / self.paths[row] < _RARE_SECONDS:
             self.paths[row] = max(self.paths[row], _RARE_PATHS)
+        checked = False
         while True:
             found = self._measure(rows, mixture)
+            if found.rests_on_few.item() and not checked:
+                checked = True
+                self._check_mean_exists(row, found, mixture)
             if not self._adjust(rows, found, np.zeros(1, bool)).item():
                 continue
             few, added = found.rests_on_few.item(), abs(found.u.item() - mixture.centre)
@@ -200,15 +214,33 @@ class Refinement:
             if not (few or rough) or 4 * self._seconds(row) > _RARE_SECONDS or self.paths[row] >= 2**19:
                 break
             self.paths[row] *= 4
-        if few and found.carrying.item() < 8 and found.largest.item() > added / 10:
-            raise NumericalError(
-                f"the mean rests on a handful of {self.paths[row] * REPLICATES:,} paths at {self._where(row)}, "
-                "even with importance sampling: it may be infinite, or come from too narrow a place"
-            )
-        if few:
-            self.unseen[row] += 2 * found.largest.item()
+        if few or found.least.item() == found.most.item():
+            self.unseen[row] += self._bound_on_failed_search(row, found)
+            if self.tolerance is not None and 2 * self.unseen[row] > self.tolerance[row]:
+                raise NumericalError(
+                    f"a tolerance of {self.tolerance[row, 0]:g} cannot be met at {self._where(row)}: too few paths "
+                    f"reach what the mean rests on, and that could be {2 * self.unseen[row, 0]:.2g}; allow a larger one"
+                )
+
+    def _bound_on_failed_search(self, row: int, found: Measurement) -> float:
+        """Where pushes have not found what matters, only the paths that were not pushed say how rare it is."""
+        point, u, paths = self.points[row], found.u.item(), int(found.paths * UNPUSHED)
         if found.least.item() == found.most.item():
-            self.unseen[row] += self._beyond[row]
+            near = self._bound_on_unreached(point[None], found.u[0], int(self.steps[row]), paths)
+            return max(near.item(), self._beyond[row].item())
+        bound = blind_spots.bound_anywhere(self.simulator.equation, point, u, paths)
+        # A tail whose variance is infinite has more to come than its largest path so far.
+        return (bound if np.isfinite(bound) else 0.0) + 2 * found.largest.item()
+
+    def _check_mean_exists(self, row: int, found: Measurement, mixture: Mixture) -> None:
+        simulator, point = self.simulator, self.points[row]
+        if np.isfinite(blind_spots.bound_anywhere(simulator.equation, point, found.u.item(), 1)):
+            return
+        if tail_index(simulator, point, int(self.steps[row]), found.layout, mixture, self.rng) < _LEAST_TAIL_INDEX:
+            raise NumericalError(
+                f"the mean rests on a handful of paths at {self._where(row)}, even with importance sampling: "
+                "its tail is so heavy that it is infinite or nearly so, and no error could be stated"
+            )
 
     def _seconds(self, rows: Any) -> Any:
         """By the cost model, for one measurement."""

@@ -78,7 +78,7 @@ class _Judge:
             with np.errstate(divide="ignore"):
                 # An uneven grid's longest steps are up to twice the mean.
                 for_layers = np.nan_to_num((1 + simulator.timetable.uneven) * points[:, 0] / longest / 2)
-            self._check(points, for_layers, f"{' or '.join(self.layers.keys)} has too thin a layer where paths go")
+            self._check(points, for_layers, f"{self.layers.names} has too thin a layer where paths go")
             steps = np.maximum(steps, for_layers)
             order[steep] = np.minimum(order[steep], 0.5 if self._noise_moves else 1)
         if self._explicit:

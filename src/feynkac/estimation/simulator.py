@@ -69,7 +69,8 @@ class Simulator:
         self.dtype = np.float64 if double else np.float32
         with precision(double):
             self.parts = Parts(equation, analyse(equation), scheme)
-        self.scheme, self.noise, self.timetable = self.parts.scheme, self.parts.noise, timetable_for(equation)
+        self.scheme, self.noise = self.parts.scheme, self.parts.noise
+        self.timetable = Timetable(equation, self.parts.structure)
         # Steps do not meet a jump in time that only probes can see.
         self.order = min(self.parts.order, 1) if self.timetable.probed else self.parts.order
         self.unbiased = self.order == UNBIASED
@@ -262,9 +263,6 @@ def norm(values: np.ndarray, power: int, axis: int) -> np.ndarray:
 
 def _power_of_2(at_most: float) -> int:
     return 2 ** int(np.log2(at_most))
-
-
-timetable_for = lru_cache(maxsize=16)(Timetable)
 
 
 @lru_cache(maxsize=16)

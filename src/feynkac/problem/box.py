@@ -235,4 +235,4 @@ class Box:
         return f"{given} is outside the trained range [{low:.10g}, {high:.10g}]"
 
     def describe(self, point: np.ndarray) -> str:
-        return abridge((f"{self.columns[i]} = {point[i]:.6g}" for i in self.free), most=8)
+        return abridge((f"{self.columns[i]} = {point[i]:.6g}" for i in self.free.tolist() or [0]), most=8)

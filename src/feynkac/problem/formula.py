@@ -103,8 +103,10 @@ class Function(Coefficient):
         super().__init__(place, self.arguments, known, definitions)
 
     def _compute(self, scope: Scope, apply: Apply) -> Value:
+        # The elapsed time may be a plain 0, which has none of an array's methods.
+        given = {name: jnp.asarray(value) if type(value := scope[name]) is float else value for name in self.arguments}
         try:
-            return jnp.asarray(self.function(**{name: scope[name] for name in self.arguments}), float)
+            return jnp.asarray(self.function(**given), float)
         except (jax.errors.JAXTypeError, TypeError, ValueError, IndexError) as error:
             cause = str(error).partition("\n")[0]
             raise FeynkacError(f"JAX cannot trace the function (write it with jax.numpy): {cause}") from error

@@ -6,6 +6,7 @@ found by interval arithmetic, so that no feature is too narrow to be seen.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -68,8 +69,11 @@ class Profile:
                 degrees[node] = degree
         self.switches = [node for node in self._nodes if node in degrees and node.operation in _SWITCHES]
         self.shaping = [node for node in self._nodes if node in degrees and self._shapes(node)]
-        self.opaque = any(node.operation == "opaque" and node in degrees for node in self._nodes)
+        opaque = [node for node in self._nodes if node.operation == "opaque" and node in degrees]
+        self.opaque = bool(opaque)
         """Whether something that moves is beyond interval arithmetic."""
+        self.knots = np.unique([float(a) for node in opaque for a in node.arguments if not isinstance(a, Node)])
+        """The constants that such operations read, as a table's edges are."""
 
     @property
     def size(self) -> int:
@@ -86,11 +90,16 @@ class Profile:
     def has_straight_arguments(self, node: Node) -> bool:
         return all(self._degrees[each] == 1 for each in node.arguments if self.moves(each))
 
-    def cells(self, fixed: np.ndarray, ends: Ends, most: int) -> Cells:
-        """`fixed` has a row for each line. More than `most` cells on one line raise `TooManyCells`."""
+    def cells(self, fixed: np.ndarray, ends: Ends, most: int, places: np.ndarray | None = None) -> Cells:
+        """`fixed` has a row for each line, as have `places`, where to cut as well.
+
+        More than `most` cells on one line raise `TooManyCells`.
+        """
         lines = np.arange(len(fixed))
         whole = Cells(lines, np.zeros(len(lines)), np.ones(len(lines)))
         cuts = [self._straight_switches(fixed, ends, whole), self._other_switches(fixed, ends, whole, most)]
+        if places is not None:
+            cuts.append((np.repeat(lines, places.shape[1]), places.ravel()))
         return self._refined(fixed, ends, _cut(whole, *map(np.concatenate, zip(*cuts, strict=True))), most)
 
     def bounds(self, fixed: np.ndarray, ends: Ends, cells: Cells, wanted: Sequence[Any]) -> dict[Node, Interval]:
@@ -107,6 +116,17 @@ class Profile:
                 bounds[leaf] = np.minimum(here, there), np.maximum(here, there)
         enclose(nodes, bounds)
         return bounds
+
+    def ranges(self, fixed: np.ndarray, boxes: Ends) -> np.ndarray:
+        """Bounds `[outputs, 2, boxes]` on each output's entries, with the moving inputs anywhere between the ends."""
+        lines = np.arange(len(fixed))
+        entries = [entry for output in self.outputs for entry in output.flat]
+        bounds = self.bounds(fixed, boxes, Cells(lines, np.zeros(len(lines)), np.ones(len(lines))), entries)
+        found = np.empty((len(self.outputs), 2, len(lines)))
+        for output, (low, high) in zip(self.outputs, found, strict=True):
+            lows, highs = zip(*(bounds_of(entry, bounds) for entry in output.flat), strict=True)
+            low[:], high[:] = reduce(np.minimum, lows), reduce(np.maximum, highs)
+        return found
 
     def _shapes(self, node: Node) -> bool:
         if node.operation == "div":

@@ -1,5 +1,6 @@
 """Where a path's steps must end: on every switch in time, and often enough within every pulse and wave."""
 
+import math
 from functools import cache
 
 import jax
@@ -9,9 +10,10 @@ from jaxtyping import Array, Float
 
 from feynkac.batches import in_batches
 from feynkac.errors import NumericalError
-from feynkac.problem.equation import Equation, Point
+from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.simulation.graph import TooLarge
 from feynkac.simulation.profiles import Cells, Profile, TooManyCells
+from feynkac.simulation.structure import Structure
 
 MAX_CELLS = 4096
 
@@ -25,18 +27,25 @@ _NOTICED = 0.02
 
 
 class Timetable:
-    """For the coefficients that read a clock, with the state held at its start."""
+    """For the coefficients that read a clock. A state with a constant drift and no noise is one. Others are held."""
 
-    def __init__(self, equation: Equation):
+    def __init__(self, equation: Equation, structure: Structure):
         self.equation, self._profile = equation, None
-        self._keys = [key for key, term in equation.along_paths.items() if term.reads & {"t", "elapsed"}]
+        rows = zip(structure.drift, structure.diffusion, strict=True)
+        self._ticking = np.array(
+            [bool(drift.constant and drift.degrees and not noise.degrees) for drift, noise in rows]
+        )
+        owners = np.repeat(list(equation.states), [math.prod(shape) for shape in equation.states.values()])
+        clocks = {"t", "elapsed", *owners[self._ticking].tolist()}
+        self._keys = [key for key, term in equation.along_paths.items() if term.reads & clocks]
         self.probed = False
         """Whether they are beyond interval arithmetic, so that only probes can show how they vary."""
         self._probe = jax.jit(lambda points: jax.lax.map(self._steps_by_probes, points))
         if self._keys:
             try:
-                profile = Profile(self._coefficients, len(equation.columns), 1, _MOST_OPERATIONS)
-                self._profile, self.probed = profile if profile.switches or profile.shaping else None, profile.opaque
+                profile = Profile(self._on_line, len(equation.columns) + 1, 1, _MOST_OPERATIONS)
+                self.probed = profile.opaque
+                self._profile = profile if profile.switches or profile.shaping or profile.knots.size else None
             except TooLarge:
                 self.probed = True
 
@@ -47,7 +56,7 @@ class Timetable:
 
     @property
     def has_dates(self) -> bool:
-        return bool(self._profile and self._profile.switches)
+        return bool(self._profile and (self._profile.switches or self._profile.knots.size))
 
     def fewest_steps(self, points: Points) -> np.ndarray:
         fewest = np.ones(len(points), int)
@@ -83,9 +92,13 @@ class Timetable:
 
     def _cells(self, points: Points) -> Cells:
         assert self._profile
-        ends = np.stack([np.zeros(len(points)), self._horizons(points)])[..., None]
+        horizons, knots = self._horizons(points)[:, None], self._profile.knots
+        # A table may be read by the time elapsed or by the time left. A long one is left to the probes.
+        with np.errstate(all="ignore"):
+            shares = (knots if len(knots) < MAX_CELLS // 4 else knots[:0]) / horizons
+        fixed, ends = np.column_stack([points, np.zeros(len(points))]), np.stack([0 * horizons, horizons])
         try:
-            return self._profile.cells(points.astype(float), ends, MAX_CELLS)
+            return self._profile.cells(fixed, ends, MAX_CELLS, np.hstack([shares, 1 - shares]))
         except TooManyCells as error:
             raise NumericalError(
                 f"{' or '.join(f'equation.{key}' for key in self._keys)} changes too often in time at "
@@ -93,11 +106,17 @@ class Timetable:
                 "shorten t, or put the mean of a fast oscillation in its place"
             ) from error
 
-    def _coefficients(self, point: Point, elapsed: Float[Array, "1"], nudge: float = 0.0) -> list[Array]:
+    def _on_line(self, fixed: Array, elapsed: Float[Array, "1"]) -> list[Array]:
+        """The last of `fixed` is a 0 that is added to the state. Else a fixed start could make a term drop out."""
+        return self._coefficients(fixed[:-1], self.equation.start(fixed[:-1]) + fixed[-1], elapsed[0])
+
+    def _coefficients(self, point: Point, state: State, elapsed: Scalar) -> list[Array]:
         equation = self.equation
-        scope = equation.scope(point, equation.start(point) * (1 + nudge) + nudge / 100, elapsed[0])
+        if self._ticking.any():
+            state += jnp.where(self._ticking, elapsed * equation.drift(equation.scope(point, state, 0.0)), 0.0)
+        scope = equation.scope(point, state, elapsed)
         # Without its floor at 0, so that a switch on t is seen to be affine.
-        scope = {**scope, "t": scope["horizon"] - elapsed[0]}
+        scope = {**scope, "t": scope["horizon"] - elapsed}
         return [
             jnp.ravel(equation.walls(scope) if key == "inside" else equation.terms[key](scope)) for key in self._keys
         ]
@@ -107,7 +126,8 @@ class Timetable:
 
         def summary(share: Array) -> Array:
             # A little off the start, where a factor of the state may vanish.
-            values = self._coefficients(point, share[None] * self.equation.horizon(point), nudge=0.01)
+            state = 1.01 * self.equation.start(point) + 1e-4
+            values = self._coefficients(point, state, share * self.equation.horizon(point))
             return jnp.stack([value @ np.cos(np.arange(len(value))) for value in values])
 
         probes = jax.lax.map(summary, _jittered(), batch_size=256)

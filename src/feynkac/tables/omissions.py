@@ -18,7 +18,8 @@ _TOTAL = (
 _SUMMARY = rf"{_TOTAL}|average|avg|mean|median|count|min|max"
 # "Total SA" and "Total return swap" name a firm and a product, but "Book A Total" is how Excel labels a subtotal.
 _TOTAL_LABEL = re.compile(
-    rf"\W*({_TOTAL})\W*|.+\s(sub)?total\W*|(total|sum (of|for)|summe|gesamt)[\s:(]+(?!(s\.?[ae]\.?|energies|return|plc|inc|ltd|fp)(\s|$)).*",
+    rf"\W*({_TOTAL})\W*|.+\s(sub)?total\W*"
+    r"|(total|sum (of|for)|summe|gesamt)[\s:(]+(?!(s\.?[ae]\.?|energies|return|plc|inc|ltd|fp)(\s|$)).*",
     re.DOTALL,
 )
 _SUMMARY_LABEL = re.compile(rf"\W*({_SUMMARY})\b.*", re.DOTALL)

@@ -10,7 +10,7 @@ import numpy as np
 from feynkac import hardware
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_box
-from feynkac.estimation.simulator import Simulator, simulator_for, timetable_for
+from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
 from feynkac.estimation.tails import check_labels
 from feynkac.model.form import Form
@@ -79,7 +79,7 @@ def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Pl
 
 def _needs_double(task: Task) -> bool:
     """Python functions are only traced in 64 bits, and 32 cannot tell one side of a date from the other."""
-    return bool(task.equation.functions) or timetable_for(task.equation).has_dates
+    return bool(task.equation.functions) or simulator_for(task.equation, None, False).timetable.has_dates
 
 
 def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feynkac.errors import FeynkacError
-from feynkac.estimation.simulator import timetable_for
+from feynkac.estimation.simulator import simulator_for
 from feynkac.model.model import Model
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
@@ -45,7 +45,10 @@ def _uniform(model: Model, count: int, rng: np.random.Generator) -> tuple[np.nda
     uniform points would meet. So half of the points are then drawn by how fast the model changes with t.
     """
     equation = model.problem.equation
-    if 0 not in equation.box.free or not (equation.can_simulate and timetable_for(equation).uneven):
+    double = model.training.labels.double
+    if 0 not in equation.box.free or not (
+        equation.can_simulate and simulator_for(equation, None, double).timetable.uneven
+    ):
         return draw_inside(equation, uniform_points, count, rng), np.ones(count)
     candidates = draw_inside(equation, uniform_points, max(4 * count, _CANDIDATES // len(equation.columns)), rng)
     slopes = np.nan_to_num(np.abs(model.evaluate(candidates, np.zeros(1, int))[:, 0]), posinf=0.0)
