@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from feynkac import Model, NumericalError, Problem, simulate, train, validate
+from feynkac import Model, NumericalError, Problem, load_problem, simulate, train, validate
 
 CALL = {"initial": "max(x - 100, 0)"}
 DOSE = {"drift": "-0.1 * x + 100 * (elapsed > 12 and elapsed < 12.01)", "diffusion": 0.1}
@@ -115,6 +115,11 @@ def table_of_rates(elapsed):
 def test_features_that_hide_in_the_state(equation, truth, largest_error):
     found = simulate(Problem(time=1, **{"state": {"x": 0}, "diffusion": 1, "initial": "x"} | equation))
     assert abs(found.u - truth) < 4 * found.stderr + 1e-9 < 4 * largest_error
+
+
+def test_a_hopeless_option_in_a_table_is_not_refused():
+    found = simulate(load_problem("asian"), t=0.56, strike=[0.54, 1], vol=0.05, carry=0, tolerance=1e-4)
+    assert 0 < found.stderr[0] < 1e-20 < found.u[1]
 
 
 def test_only_what_is_not_random_has_no_error(caplog):

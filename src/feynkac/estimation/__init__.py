@@ -1,10 +1,12 @@
 """Many paths → a mean with a true error.
 
-A `Simulator` runs batches of paths on `sobol_noise`. `monte_carlo` answers a query, and `steps` chooses the steps for a
-whole box. Each way in which a mean can be further off than its noise has one module that looks for it:
+A `Simulator` runs batches of paths on `sobol_noise`. `monte_carlo` answers a query by the `refinement` of one
+`measurement` after another, and `steps` chooses the steps for a whole box.
+
+Each way in which a mean can be further off than its noise has one module that looks for it:
 
 - `resolution`: steps so coarse that all grids miss the same stiffness or thin layer, as seen on `pilot` paths.
 - `bias`: what finer steps would still change.
 - `tails`: a mean that rests on paths that are seldom or never drawn. `importance` then draws those on purpose.
-- `blind_spots`: a bound on what no path has seen.
+- `blind_spots` and `failed_search`: bounds on what no path has seen.
 """

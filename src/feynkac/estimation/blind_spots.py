@@ -1,5 +1,7 @@
 """Bounds on what lies between the paths that were drawn, such as a payoff on a very small target."""
 
+from typing import Any
+
 import numpy as np
 
 from feynkac.estimation.layers import profile_in_state
@@ -23,10 +25,10 @@ _MOST_DIMENSIONS, _MOST_BOXES, _MOST_CUTS = 3, 256, 100
 _CROWDING = 2.5
 
 
-def bound_near_paths(simulator: Simulator, points: Points, values: np.ndarray, steps: int, paths: int) -> np.ndarray:
-    """A standard error for points whose paths all gave one value. It is 0 only if nothing is random, and may be NaN.
+def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, steps: int) -> np.ndarray:
+    """How far from `values` a path's value could be, within a box around the pilot paths. It may be NaN.
 
-    It is from the range that the functional's terms have over a box around the pilot paths.
+    It is 0 only if nothing is random.
     """
     equation = simulator.equation
     if not any(equation.terms[key].reads & {*equation.states} for key in _KEYS if key in equation.terms):
@@ -35,14 +37,19 @@ def bound_near_paths(simulator: Simulator, points: Points, values: np.ndarray, s
     random = np.nan_to_num(np.ptp(states, axis=1), nan=1.0).any(axis=(1, 2))
     low, high = np.fmin.reduce(states, axis=(1, 2)), np.fmax.reduce(states, axis=(1, 2))
     reach = _reach(equation, points, values, np.stack([low - (high - low) / 2, high + (high - low) / 2]))
-    return np.where(random, np.maximum(_HITS_IN_A_STDERR * reach / paths, LEAST), 0.0)
+    return np.where(random, np.maximum(reach, LEAST), 0.0)
 
 
-def bound_anywhere(equation: Equation, point: np.ndarray, value: float, paths: float) -> float:
-    """The same from their range over all states, which is not finite unless the functional is bounded."""
+def reach_anywhere(equation: Equation, point: np.ndarray, value: float) -> float:
+    """The same over all states, which is not finite unless the functional is bounded."""
     everywhere = np.full((2, 1, equation.dimension), 1e150) * np.array([-1, 1])[:, None, None]
     reach = _reach(equation, point[None], np.array([value]), everywhere).item()
-    return _HITS_IN_A_STDERR * reach / paths if reach < 1e50 else np.inf
+    return reach if reach < 1e50 else np.inf
+
+
+def bound(reach: Any, paths: float) -> Any:
+    """A standard error for what this many ordinary paths did not meet."""
+    return np.where(reach > 0, np.maximum(_HITS_IN_A_STDERR * reach / paths, LEAST), reach)
 
 
 def _reach(equation: Equation, points: Points, values: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ def fit_mixture(
 def tail_index(
     simulator: Simulator, point: np.ndarray, steps: int, layout: Layout, mixture: Mixture, rng: np.random.Generator
 ) -> float:
-    """Hill's (1975) estimate of α, if weighted paths exceed x with a chance like x^−α. Up to 1, they have no mean."""
+    """Hill's (1975) estimate of α, if weighted paths exceed x with a chance like x^−α. Up to 1 they have no mean."""
     values, _, odds = _draw(simulator, point, steps, layout, rng, mixture, _PATHS_FOR_TAIL)
     with np.errstate(all="ignore"):
         logs = np.log(np.abs(values - mixture.centre)) - _log_total(odds)

@@ -1,14 +1,16 @@
 """Raising the steps and paths of queries until their errors are small enough, and true."""
 
 import logging
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import NumericalError
 from feynkac.estimation import blind_spots, tails
+from feynkac.estimation.failed_search import bound_on_the_rest
 from feynkac.estimation.failures import check_curable, explain_failure
-from feynkac.estimation.importance import UNPUSHED, Mixture, fit_mixture, tail_index
+from feynkac.estimation.importance import Mixture, fit_mixture
 from feynkac.estimation.measurement import REPLICATES, ROUNDING, Measurement, measure
 from feynkac.estimation.resolution import MAX_STEPS, resolution
 from feynkac.estimation.simulator import Groups, Layout, Simulator
@@ -25,8 +27,8 @@ _MOST_STEPS = 4 * MAX_STEPS
 _WORK_AT_ONCE = 2**18
 # Under importance sampling, paths are raised until the error is this share of what they add, or cost this much.
 _RARE_SHARE, _RARE_SECONDS, _RARE_PATHS = 0.03, 4.0, 512
-# With a heavier tail, a mean settles so slowly that it cannot be told from one that does not exist.
-_LEAST_TAIL_INDEX = 1.3
+# How often they are raised while a few of them still carry the mean.
+_RARE_ATTEMPTS = 2
 
 
 class Refinement:
@@ -124,7 +126,7 @@ class Refinement:
         return beyond
 
     def _bound_on_unreached(self, points: np.ndarray, values: np.ndarray, steps: int, paths: int) -> np.ndarray:
-        bounds = blind_spots.bound_near_paths(self.simulator, points, values, steps, paths)
+        bounds = blind_spots.bound(blind_spots.reach_near_paths(self.simulator, points, values, steps), paths)
         if not np.isfinite(bounds).all():
             row = np.isfinite(bounds).argmin()
             raise NumericalError(
@@ -195,51 +197,41 @@ class Refinement:
         return finer, excess, more
 
     def _sample_by_importance(self, row: int, layout: Layout) -> None:
-        rows, simulator = np.array([row]), self.simulator
-        paths = int(self.paths[row]) * REPLICATES
-        mixture = fit_mixture(simulator, self.points[row], int(self.steps[row]), paths, layout, self.rng)
+        rows, paths = np.array([row]), int(self.paths[row]) * REPLICATES
+        mixture = fit_mixture(self.simulator, self.points[row], int(self.steps[row]), paths, layout, self.rng)
         if self._seconds(row) * _RARE_PATHS / self.paths[row] < _RARE_SECONDS:
             self.paths[row] = max(self.paths[row], _RARE_PATHS)
-        checked = False
-        while True:
+        for attempt in count():
             found = self._measure(rows, mixture)
-            if found.rests_on_few.item() and not checked:
-                checked = True
-                self._check_mean_exists(row, found, mixture)
-            if not self._adjust(rows, found, np.zeros(1, bool)).item():
-                continue
-            few, added = found.rests_on_few.item(), abs(found.u.item() - mixture.centre)
-            # Where signs cancel, a mean near its centre has no relative error to reach.
-            rough = self.tolerance is None and found.noise.item() > _RARE_SHARE * added > 0.1 * found.noise.item()
-            if not (few or rough) or 4 * self._seconds(row) > _RARE_SECONDS or self.paths[row] >= 2**19:
+            failed = found.rests_on_few.item() or found.least.item() == found.most.item()
+            noise, added = found.noise.item(), abs(found.u.item() - mixture.centre)
+            # So small a share of a path's own value is not worth a second round.
+            tiny = max(added, self._beyond[row].item()) < ROUNDING**2 * min((found.most - found.least).item(), 1)
+            spent = 4 * self._seconds(row) > _RARE_SECONDS or tiny
+            if failed and (spent or attempt >= _RARE_ATTEMPTS):
                 break
+            if not failed:
+                steps, done = self.steps[row], self._adjust(rows, found, np.zeros(1, bool)).item()
+                if not done and (self.tolerance is not None or not spent):
+                    continue
+                self.steps[row] = steps
+                # Where signs cancel, a mean near its centre has no relative error to reach.
+                if spent or self.tolerance is not None or not noise > _RARE_SHARE * added > 0.1 * noise:
+                    break
             self.paths[row] *= 4
-        if few or found.least.item() == found.most.item():
-            self.unseen[row] += self._bound_on_failed_search(row, found)
-            if self.tolerance is not None and 2 * self.unseen[row] > self.tolerance[row]:
-                raise NumericalError(
-                    f"a tolerance of {self.tolerance[row, 0]:g} cannot be met at {self._where(row)}: too few paths "
-                    f"reach what the mean rests on, and that could be {2 * self.unseen[row, 0]:.2g}; allow a larger one"
-                )
+        if failed:
+            self._settle_for_bound(row, found, mixture)
 
-    def _bound_on_failed_search(self, row: int, found: Measurement) -> float:
-        """Where pushes have not found what matters, only the paths that were not pushed say how rare it is."""
-        point, u, paths = self.points[row], found.u.item(), int(found.paths * UNPUSHED)
-        if found.least.item() == found.most.item():
-            near = self._bound_on_unreached(point[None], found.u[0], int(self.steps[row]), paths)
-            return max(near.item(), self._beyond[row].item())
-        bound = blind_spots.bound_anywhere(self.simulator.equation, point, u, paths)
-        # A tail whose variance is infinite has more to come than its largest path so far.
-        return (bound if np.isfinite(bound) else 0.0) + 2 * found.largest.item()
-
-    def _check_mean_exists(self, row: int, found: Measurement, mixture: Mixture) -> None:
-        simulator, point = self.simulator, self.points[row]
-        if np.isfinite(blind_spots.bound_anywhere(simulator.equation, point, found.u.item(), 1)):
-            return
-        if tail_index(simulator, point, int(self.steps[row]), found.layout, mixture, self.rng) < _LEAST_TAIL_INDEX:
+    def _settle_for_bound(self, row: int, found: Measurement, mixture: Mixture) -> None:
+        simulator, point, steps = self.simulator, self.points[row], int(self.steps[row])
+        self.u[row], self.stderr[row] = found.u[0], np.hypot(found.noise, found.bias)[0]
+        if not np.isfinite(self.stderr[row]).all():
+            raise explain_failure(simulator, point, steps)
+        self.unseen[row] += bound_on_the_rest(simulator, point, steps, found, mixture, self._beyond[row, 0], self.rng)
+        if self.tolerance is not None and 2 * np.hypot(self.unseen, self.stderr)[row] > self.tolerance[row]:
             raise NumericalError(
-                f"the mean rests on a handful of paths at {self._where(row)}, even with importance sampling: "
-                "its tail is so heavy that it is infinite or nearly so, and no error could be stated"
+                f"a tolerance of {self.tolerance[row, 0]:g} cannot be met at {self._where(row)}: too few paths reach "
+                f"what the mean rests on, and that could be {2 * self.unseen[row, 0]:.2g}; allow a larger one"
             )
 
     def _seconds(self, rows: Any) -> Any:
