@@ -102,7 +102,11 @@ class Refinement:
         if self.runs.shape[1] == 1:
             lost = beyond < ROUNDING * np.abs(found.u)
             self.unseen[rows] += np.where(lost, beyond, 0.0)
-            return (few | ((beyond > found.noise / 2) & ~lost))[:, 0]
+            # Where the grids are still far apart, steps come first, and the probes are run again on finer ones.
+            too_coarse = (found.bias_is_clear & (found.bias > 1000 * np.maximum(found.largest, beyond)))[:, 0]
+            rare = (few | ((beyond > found.noise / 2) & ~lost))[:, 0]
+            self._probed[rows[rare & too_coarse]] = False
+            return rare & ~too_coarse
         # Shared paths cannot be pushed to suit each of their points.
         self.unseen[rows] = np.fmax(self.unseen[rows], beyond + np.where(few, 2 * found.largest, 0.0))
         return np.zeros(len(rows), bool)
