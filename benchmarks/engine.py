@@ -39,7 +39,7 @@ def seeded(problem):
 def timed(name, scale):
     problem = feynkac.load_problem(SOURCES[name])
     one, several = queries(problem, 1), queries(problem, 16 if scale >= 1 else 2)
-    source, repeats = label_source(problem, 256), 5 if scale >= 1 else 1
+    source, repeats = label_source(problem, 256), 12 if scale >= 1 else 1
     show(
         name,
         cold_seconds=fastest(lambda: feynkac.simulate(problem, one), 1),

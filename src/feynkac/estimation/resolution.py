@@ -21,6 +21,8 @@ MAX_STEPS = 4096
 _USUAL = 0.9
 # A drift that jumps has no time scale, so the steps that it asks for have a limit of their own.
 _MOST_FOR_CHATTER = 256
+# Where the noise jumps, the bias is still far from its slow rate on coarser grids, and their gaps understate it.
+_FEWEST_AT_HALF_ORDER = 32
 _NUMBERS_AT_ONCE = 2**22
 _STIFF = "the drift is too stiff"
 
@@ -41,6 +43,7 @@ def resolution(simulator: Simulator, points: Points) -> Resolution:
         return Resolution(np.ones(len(points), int), np.full(len(points), UNBIASED))
     parts = np.array_split(points, -(-len(points) * simulator.equation.dimension * 1000 // _NUMBERS_AT_ONCE))
     steps, order = map(np.concatenate, zip(*(_judge_for(simulator)(part) for part in parts if len(part)), strict=True))
+    steps = np.where(order < 1, np.maximum(steps, _FEWEST_AT_HALF_ORDER), steps)
     return Resolution(2 ** np.ceil(np.log2(steps)).astype(int), order)
 
 
@@ -80,6 +83,8 @@ class _Judge:
                 for_layers = np.nan_to_num((1 + simulator.timetable.uneven) * points[:, 0] / longest / 2)
             self._check(points, for_layers, f"{self.layers.names} has too thin a layer where paths go")
             steps = np.maximum(steps, for_layers)
+            # A layer that steps have only just resolved has not yet let the scheme reach its order.
+            order[for_layers > 1] = np.minimum(order[for_layers > 1], 1)
             order[steep] = np.minimum(order[steep], 0.5 if self._noise_moves else 1)
         if self._explicit:
             self._check(points, along_paths, f"{_STIFF} where paths go")
