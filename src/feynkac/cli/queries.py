@@ -75,7 +75,7 @@ def evaluate(
     box, requests = loaded.problem.box, []
     results = ["u", "stderr"] if outside == "simulate" else ["u"]
     for text in derivative or ():
-        positions = [box.locate_free(name) for name in split_names(text)]
+        positions = [box.locate_continuous(name) for name in split_names(text)]
         if len(positions) > 2:
             raise FeynkacError(f"--derivative takes one or two names, not {text}")
         requests.append(positions)

@@ -1,14 +1,18 @@
 """Bounds on what lies between the paths that were drawn, such as a payoff on a very small target."""
 
+from functools import lru_cache
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from feynkac.estimation.layers import profile_in_state
 from feynkac.estimation.pilot import LEGS, pilot_for
 from feynkac.estimation.simulator import Simulator
 from feynkac.problem.equation import Equation
-from feynkac.simulation.graph import JUMPS
+from feynkac.problem.events import Event
+from feynkac.simulation.graph import JUMPS, TooLarge
 from feynkac.simulation.profiles import Profile
 from feynkac.simulation.timetable import Points
 
@@ -23,6 +27,7 @@ _SEEN = 32
 _MOST_DIMENSIONS, _MOST_BOXES, _MOST_CUTS = 3, 256, 100
 # How much denser paths are at the centre of the pilot paths' box than on average, along each axis.
 _CROWDING = 2.5
+_FAR_DRAW, _MOST_OPERATIONS = 5.0, 200_000
 
 
 def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, steps: int) -> np.ndarray:
@@ -31,10 +36,13 @@ def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, s
     It is 0 only if nothing is random.
     """
     equation = simulator.equation
-    if not any(equation.terms[key].reads & {*equation.states} for key in _KEYS if key in equation.terms):
+    if not equation.events and not any(
+        equation.terms[key].reads & {*equation.states} for key in _KEYS if key in equation.terms
+    ):
         return np.zeros(len(points))
     states = pilot_for(simulator)(points, steps).state
     random = np.nan_to_num(np.ptp(states, axis=1), nan=1.0).any(axis=(1, 2))
+    random |= any(event.rate or event.draws for event in equation.events)
     low, high = np.fmin.reduce(states, axis=(1, 2)), np.fmax.reduce(states, axis=(1, 2))
     reach = _reach(equation, points, values, np.stack([low - (high - low) / 2, high + (high - low) / 2]))
     return np.where(random, np.maximum(reach, LEAST), 0.0)
@@ -62,11 +70,51 @@ def _reach(equation: Equation, points: Points, values: np.ndarray, box: np.ndarr
     with np.errstate(all="ignore"):
         spread = {key: high - low for key, (low, high) in ranges.items()}
         reach = spread["initial"] + points[:, 0] * (spread.get("source", 0) + np.abs(values) * spread.get("killing", 0))
+        if equation.events:
+            reach += _reach_of_events(
+                equation, points, np.concatenate([box, times], axis=-1), ranges["initial"], values
+            )
         if "inside" not in ranges:
             return reach
         # Either the wall may be what no path reached, or the end.
         fates = np.concatenate([ranges.get("boundary", 0 * ranges["initial"]), ranges["initial"]])
         return reach + np.where(ranges["inside"][0] > 0, 0.0, np.abs(fates - values).max(axis=0))
+
+
+def _reach_of_events(
+    equation: Equation, points: Points, box: np.ndarray, initial: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """What they could pay or cut off, other than on the paths that were seen. The `box` ends with the time."""
+    reach = np.zeros(len(points))
+    for event in equation.events:
+        if (profile := _profile_of_event(event)) is None:
+            return reach + np.nan
+        normals = np.array([-_FAR_DRAW, _FAR_DRAW])[:, None, None] * np.ones((len(points), event.width))
+        acts, paid = profile.ranges(points, np.concatenate([box, normals], axis=-1))
+        if event.calendar is None:
+            acts[0], paid = 0.0, np.stack([np.minimum(paid[0], 0), np.maximum(paid[1], 0)])
+        dates = 1 if event.stop or event.calendar is None else equation.calendars[event.calendar].size
+        reach += dates * (paid[1] - paid[0])
+        if event.stop:
+            reach += np.where(acts[0] == acts[1], 0.0, np.abs(values) + np.abs(initial).max(axis=0))
+    return reach
+
+
+@lru_cache(maxsize=128)
+def _profile_of_event(event: Event) -> Profile | None:
+    """Of whether it acts and of what it pays, as the state, the time and the normals of its draws move."""
+    equation = event.equation
+
+    def terms(point: Array, moving: Array) -> list[Array]:
+        state, (elapsed,), normals = jnp.split(moving, [equation.dimension, equation.dimension + 1])
+        scope = {**equation.scope(point, state, elapsed), **event.drawn(normals)}
+        acts = event.holds(scope)
+        return [acts.astype(float), jnp.where(acts, event.payment(scope), 0.0)]
+
+    try:
+        return Profile(terms, len(equation.columns), equation.dimension + 1 + event.width, _MOST_OPERATIONS)
+    except TooLarge:
+        return None
 
 
 def mass_of_spikes(simulator: Simulator, points: Points, steps: int, paths: int) -> np.ndarray:

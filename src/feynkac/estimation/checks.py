@@ -12,7 +12,9 @@ from jax import Array
 from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
 from feynkac.problem.equation import Equation
+from feynkac.problem.formula import Scope
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
+from feynkac.simulation.jumps import MAX_JUMPS, is_negative, rates_at
 
 _ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
 _AT_ONCE = 128
@@ -60,12 +62,25 @@ def _faults(equation: Equation) -> Callable[[np.ndarray], dict[str, Array]]:
 
             for cause, fault in jax.vmap(after)(jnp.linspace(0, point[0], 17)).items():
                 faults[f"equation.correlation {cause}"] = fault.any()
+        faults |= _jump_faults(equation, scope) if equation.jumps else {}
         faults = {cause: fault & inside for cause, fault in faults.items()}
         if "inside" in equation.terms:
             faults["equation.inside is not finite"] = jnp.isnan(equation.walls(scope)).any()
         return faults | {"a state's start is not finite": ~jnp.isfinite(equation.start(point)).all()}
 
     return jax.jit(lambda points: jax.lax.map(at_start, points))
+
+
+def _jump_faults(equation: Equation, scope: Scope) -> dict[str, Array]:
+    rates = rates_at(equation, scope)
+    faults: dict[str, Array] = {}
+    for event, rate, negative in zip(equation.jumps, rates, is_negative(rates, scope["horizon"]), strict=True):
+        place, reads = f"{event.place}.rate", event.written["rate"].reads
+        faults |= {f"{place} is negative": negative, f"{place} is not finite": ~jnp.isfinite(rate)}
+        if reads.isdisjoint(["t", "elapsed", *equation.states]):
+            cause = f"{place} explodes: it gives a path more jumps than the limit of {MAX_JUMPS:,}"
+            faults[cause] = jnp.isfinite(rate) & (rate * scope["horizon"] > 0.98 * MAX_JUMPS)
+    return faults
 
 
 def _correlation_faults(correlation: Array, noises: int) -> dict[str, Array]:

@@ -1,12 +1,22 @@
 """What paths cost in time. Nothing is timed, so that plans are repeatable."""
 
+import math
+
+import jax
+import numpy as np
+
 from feynkac.hardware import Hardware
+from feynkac.precision import precision
+from feynkac.problem.sampling import uniform_points
+from feynkac.simulation.jumps import MAX_JUMPS, rates_at
 from feynkac.simulation.paths import Parts
+from feynkac.simulation.structure import UNBIASED
 
 _OPERATIONS_A_NORMAL = 4
 _SECONDS_A_NORMAL = 8e-9
 # Up to this many states, a step is rewritten on single numbers, which vectorises better.
 _FEW_STATES = 16
+_USUAL_STEPS = 16
 
 
 def step_seconds(parts: Parts, double: bool, hardware: Hardware) -> float:
@@ -19,3 +29,19 @@ def step_seconds(parts: Parts, double: bool, hardware: Hardware) -> float:
 def noise_seconds(parts: Parts, hardware: Hardware) -> float:
     """About what it takes to draw one step's normals for a path that shares them with no other."""
     return _SECONDS_A_NORMAL * parts.noise.parts * parts.noise.width / hardware.path_speed
+
+
+def rounds_a_step(parts: Parts) -> float:
+    """About how often a step is cut by jumps. Paths that run together all wait for the one that has the most."""
+    equation = parts.equation
+    if not equation.jumps:
+        return 1.0
+
+    def expected(point: jax.Array) -> jax.Array:
+        return point[0] * rates_at(equation, equation.scope(point, equation.start(point), point[0] / 2)).sum()
+
+    with precision(True):
+        counts = np.asarray(jax.jit(jax.vmap(expected))(uniform_points(equation.box, 64, np.random.default_rng(0))))
+    jumps = float(np.quantile(np.clip(np.nan_to_num(counts), 0, MAX_JUMPS), 0.9))
+    jumps /= 1 if parts.order == UNBIASED and not equation.calendars else _USUAL_STEPS
+    return 2 + jumps + 3 * math.sqrt(jumps)

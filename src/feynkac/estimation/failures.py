@@ -1,120 +1,127 @@
 """Finding out why paths gave values that are not finite."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from feynkac.batches import in_batches
 from feynkac.errors import NumericalError
 from feynkac.estimation.simulator import Simulator
-from feynkac.precision import precision
-from feynkac.problem.equation import Point, State
+from feynkac.problem.equation import Point
 from feynkac.simulation.grid import DatedGrid
-from feynkac.simulation.schemes.bounds import Bounds
+from feynkac.simulation.jumps import EXPLODES
+from feynkac.simulation.paths import Follower
+from feynkac.simulation.stepping import INVALID_CORRELATION, OVERFLOW, Fault, Path
+from feynkac.simulation.timetable import Points, padded_times
 
-_KEYS = ("drift", "diffusion", "correlation", "killing", "source")
 _PATHS, _MOST_NUMBERS = 1024, 2**16
-_FINE, _INVALID_CORRELATION, _STEP = 0, -1, -2
+# Enough to meet an explosion that many paths have, and so few that running up to the limit on jumps is quick.
+_PATHS_FOR_JUMPS, _POINTS_FOR_JUMPS, _STEPS_FOR_JUMPS = 16, 16, 16
 
 
-class _Fate(NamedTuple):
-    """For each path, up to the first step in which any fails."""
+class _Fates(NamedTuple):
+    """Each has the leading axes `[points, paths]`."""
 
-    fault: Any
-    """`_FINE`, another of those codes, or the number from 1 of the coefficient that was not finite."""
-    state: Any
-    """The last one, or the one at the fault."""
-    elapsed: Any
-    overflowed: Any
+    fault: Fault
+    end: np.ndarray
+    ends_well: np.ndarray
+    """Whether `initial` is finite there, if it is read."""
 
 
 def check_curable(simulator: Simulator, point: np.ndarray, steps: int, finest: int) -> None:
     """Refuse a point whose paths failed with these steps, unless a few paths show that finer ones help."""
     while steps < finest:
         steps = min(8 * steps, finest)
-        fate, _ = _follow(simulator, point, steps, 1.0)
-        if not fate.fault.any():
+        if not _witness(simulator, _PATHS)(point[None], steps, 1.0).fault.cause.any():
             return
     raise explain_failure(simulator, point, steps)
 
 
+def check_jumps(simulator: Simulator, points: Points) -> None:
+    """Refuse jumps that explode. Many paths would take long to show it, since each runs up to the limit."""
+    if not any(event.written["rate"].reads & {*simulator.equation.states} for event in simulator.equation.jumps):
+        return
+    witness, steps = _witness(simulator, _PATHS_FOR_JUMPS), 1 if simulator.unbiased else _STEPS_FOR_JUMPS
+    for first in range(0, len(points), _POINTS_FOR_JUMPS):
+        some = points[first : first + _POINTS_FOR_JUMPS]
+        fault = witness(some, steps, 1.0).fault
+        exploding = [number + 1 for number, cause in enumerate(witness.causes) if cause.endswith(EXPLODES)]
+        for row, path in np.argwhere(np.isin(fault.cause, exploding)):
+            raise witness.explain(some[row], Fault(*(part[row, path] for part in fault)), steps)
+
+
 def explain_failure(simulator: Simulator, point: np.ndarray, steps: int) -> NumericalError:
     """Follow paths from a point whose mean was not finite, to name what failed first."""
-    equation = simulator.equation
-    origin, keys = f"on a path from {equation.box.describe(point)}", [key for key in _KEYS if key in equation.terms]
+    witness, origin = _witness(simulator, _PATHS), f"on a path from {simulator.equation.box.describe(point)}"
     # Wider noise meets a rare fault with few paths.
     for width in (1.0, 1.4, 2.0):
-        fate, ends_well = _follow(simulator, point, steps, width)
-        if fate.fault.any():
-            path = (fate.fault != _FINE).argmax()
-            fault, state, when = fate.fault[path], fate.state[path], f"elapsed = {fate.elapsed[path]:.3g}"
-            if fault == _INVALID_CORRELATION:
-                return NumericalError(
-                    f"equation.correlation is not a valid correlation at the state {_brief(state)}, reached at {when} "
-                    f"{origin}; keep it within bounds wherever paths go, as tanh does"
-                )
-            if fate.overflowed[path] or np.abs(state).max() > 1e4 * max(np.abs(point).max(), 1):
-                return NumericalError(
-                    f"the equation explodes: {origin}, the state runs to infinity near {when} with {steps} time steps; "
-                    "shorten the range of t or check the drift's growth"
-                )
-            what = "drift or diffusion is not finite near" if fault == _STEP else f"{keys[fault - 1]} is not finite at"
-            return NumericalError(f"equation.{what} the state {_brief(state)}, reached at {when} {origin}")
+        fault, end, ends_well = jax.tree.map(lambda array: array[0], witness(point[None], steps, width))
+        if fault.cause.any():
+            path = np.where(fault.cause > 0, fault.elapsed, np.inf).argmin()
+            return witness.explain(point, Fault(*(part[path] for part in fault)), steps)
         if not ends_well.all():
-            state = _brief(fate.state[ends_well.argmin()])
+            state = _brief(end[ends_well.argmin()])
             return NumericalError(f"equation.initial is not finite at the state {state}, reached {origin}")
     return NumericalError(
         f"the value is not finite {origin}: a rare path explodes, or killing, source or boundary overflows"
     )
 
 
-def _follow(simulator: Simulator, point: np.ndarray, steps: int, width: float) -> tuple[_Fate, np.ndarray]:
-    """The fates of some paths whose noise is `width` times as large, and whether `initial` is finite at their ends."""
-    times = simulator.times(point[None, None], steps)[0, 0]
-    times = times if times.size else np.linspace(0, simulator.equation.horizon(point), steps + 1)  # type: ignore[arg-type]
-    times = np.pad(times, (0, -len(times) % 4097))
-    with precision(simulator.double):
-        arguments = point.astype(simulator.dtype), times.astype(simulator.dtype), steps, width
-        return jax.device_get(_compiled(simulator)(*arguments))
+class _Witness:
+    """Follows a few paths that record their first fault."""
+
+    def __init__(self, simulator: Simulator, paths: int):
+        self.simulator, self.paths = simulator, int(np.clip(_MOST_NUMBERS // simulator.parts.numbers, 8, paths))
+        self.causes: list[str] = []
+        self._run = jax.jit(jax.vmap(self._follow, (0, 0, None, None)))
+
+    def __call__(self, points: Points, steps: int, width: float) -> _Fates:
+        """With at least these steps, and noise that is `width` times as large."""
+        simulator = self.simulator
+        steps = max(steps, int(simulator.timetable.fewest_steps(points).max()))
+        times = padded_times(simulator.timetable.times(points, steps)).astype(simulator.dtype)
+        sizes = [1 if self.paths > _PATHS_FOR_JUMPS else _POINTS_FOR_JUMPS]
+        columns = points.astype(simulator.dtype), times
+        return in_batches(lambda *rows: self._run(*rows, steps, width), *columns, sizes=sizes, double=simulator.double)
+
+    def explain(self, point: np.ndarray, fault: Fault, steps: int) -> NumericalError:
+        cause, state = self.causes[int(fault.cause) - 1], np.asarray(fault.state)
+        origin, when = f"on a path from {self.simulator.equation.box.describe(point)}", f"elapsed = {fault.elapsed:.3g}"
+        far_out = np.abs(state).max() > 1e4 * max(np.abs(point).max(), 1)
+        if cause == OVERFLOW or (far_out and cause.startswith("equation.") and cause != INVALID_CORRELATION):
+            return NumericalError(
+                f"the equation explodes: {origin}, {OVERFLOW} {when} with {steps} time steps; "
+                "shorten the range of t or check the drift's growth"
+            )
+        remedy = "; keep it within bounds wherever paths go, as tanh does" * (cause == INVALID_CORRELATION)
+        remedy += "; shorten t, or put a diffusion in place of so many jumps" * cause.endswith(EXPLODES)
+        return NumericalError(f"{cause} the state {_brief(state)}, reached at {when} {origin}{remedy}")
+
+    def _follow(self, point: Point, times: Array, steps: Array, width: Array) -> _Fates:
+        parts = self.simulator.parts
+        dynamics, shape = parts.dynamics(point), (parts.noise.parts, parts.noise.width)
+        follower = Follower(parts, dynamics, DatedGrid(dynamics.horizon, steps, times), self.causes)
+
+        def finish(path: Path) -> tuple[Fault | None, Array, Array]:
+            ends_well = jnp.isfinite(dynamics.scalar("initial", path.state, dynamics.horizon))
+            return path.fault, path.state, ends_well | ~path.alive
+
+        def one(key: Array) -> _Fates:
+            def normals(index: Array) -> Array:
+                return width * jax.random.normal(jax.random.fold_in(key, index), shape, point.dtype)
+
+            return _Fates(*follower.follow(normals, None, finish))  # type: ignore[arg-type]
+
+        return jax.vmap(one)(jax.random.split(jax.random.key(0), self.paths))
 
 
-@lru_cache(maxsize=4)
-def _compiled(simulator: Simulator) -> Any:
-    equation, noise = simulator.equation, simulator.noise
-    terms = [equation.terms[key] for key in _KEYS if key in equation.terms]
-    paths = int(np.clip(_MOST_NUMBERS // simulator.parts.numbers, 8, _PATHS))
-
-    def run(point: Point, times: Array, steps: Array, width: Array) -> tuple[_Fate, Array]:
-        dynamics = simulator.parts.dynamics(point)
-        scheme, grid = simulator.scheme(dynamics), DatedGrid(dynamics.horizon, steps, times)
-
-        def advance(fate: _Fate, normals: Array, index: Array) -> _Fate:
-            span, state = grid.span(grid.ends(index)), fate.state
-            at = Bounds.of(dynamics).holding(state).clip(state)
-            moved: State = scheme.step(state, span, normals, scheme.prepare(span.length))
-            faults = [~jnp.isfinite(term(equation.scope(point, at, span.start))).all() for term in terms]
-            faults += [~dynamics.has_valid_correlation(at, span.start), ~jnp.isfinite(moved).all()]
-            fault = jnp.select(faults, [*range(1, len(terms) + 1), _INVALID_CORRELATION, _STEP], _FINE)
-            if "inside" in equation.terms:
-                moved = jnp.where((equation.walls(equation.scope(point, moved, span.end)) <= 0).any(), state, moved)
-            state = jnp.where(fault == _FINE, moved, state)
-            return _Fate(fault.astype(jnp.int32), state, span.start, jnp.isinf(moved).any())
-
-        def step(carry: tuple[Array, _Fate]) -> tuple[Array, _Fate]:
-            index, fates = carry
-            key = jax.random.fold_in(jax.random.key(0), index)
-            normals = width * jax.random.normal(key, (paths, noise.parts, noise.channels[0].width), point.dtype)
-            return index + 1, jax.vmap(advance, (0, 0, None))(fates, normals, index)
-
-        starts = jnp.tile(dynamics.start, (paths, 1))
-        fates = _Fate(jnp.zeros(paths, jnp.int32), starts, jnp.zeros(paths, point.dtype), jnp.zeros(paths, bool))
-        _, fates = jax.lax.while_loop(lambda now: (now[0] < steps) & ~now[1].fault.any(), step, (jnp.int32(0), fates))
-        return fates, jax.vmap(lambda x: jnp.isfinite(dynamics.scalar("initial", x, dynamics.horizon)))(fates.state)
-
-    return jax.jit(run)
+@lru_cache(maxsize=8)
+def _witness(simulator: Simulator, paths: int) -> _Witness:
+    return _Witness(simulator, paths)
 
 
 def _brief(state: np.ndarray) -> str:

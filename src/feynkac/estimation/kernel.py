@@ -16,7 +16,8 @@ from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.grid import DatedGrid, EvenGrid, Grid, Index
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.loops import call
-from feynkac.simulation.paths import Follower, Parts, Path, path_value
+from feynkac.simulation.paths import Follower, Parts, path_value
+from feynkac.simulation.stepping import Path
 from feynkac.simulation.structure import UNBIASED
 
 # Paths that advance together: enough to hide the cost of a call, few enough to stay in the cache.
@@ -26,7 +27,7 @@ _MOST_NUMBERS = 2**21
 
 Groups = Float[Array, "groups points columns"]
 Normals = Float[Array, "groups intervals width paths"]
-Times = Float[Array, "groups points times"]
+Times = Float[Array, "groups points times 1+calendars"]
 """Without entries on an even grid."""
 Reduce = Callable[[Scalar, Float[Array, " paths"], Any], Any]
 """A point's value at its start, its paths' values and its group's weights → its result."""

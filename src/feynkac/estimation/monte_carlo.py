@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_points
+from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.measurement import REPLICATES
 from feynkac.estimation.refinement import MAX_PATHS, Refinement
 from feynkac.estimation.resolution import MAX_STEPS
@@ -87,6 +88,7 @@ def simulate_points(
     equation.check_unchanged()
     _check_query(equation, points, place)
     simulator, rng = simulator_for(equation, scheme, True), rng or np.random.default_rng(0)
+    check_jumps(simulator, points)
     runs = _runs(equation, points) if reuse and len(points) else np.arange(len(points))[:, None]
     found = np.empty((4, len(points)))
     for first in range(0, len(runs), _ROWS_AT_ONCE):
@@ -113,7 +115,7 @@ def _runs(equation: Equation, points: np.ndarray) -> np.ndarray:
 
 def _check_query(equation: Equation, points: np.ndarray, place: Callable[[int], str]) -> None:
     box = equation.box
-    if (moved := box.outside(points) & (box.low == box.high)).any():
+    if (moved := box.outside(points) & box.strict).any():
         row, column = np.argwhere(moved)[0]
         raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}")
     if (negative := points[:, 0] < 0).any():

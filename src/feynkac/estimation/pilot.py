@@ -16,7 +16,7 @@ from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.grid import INSET
 from feynkac.simulation.linear import ratio
 from feynkac.simulation.schemes.bounds import Bounds
-from feynkac.simulation.timetable import Points
+from feynkac.simulation.timetable import Points, padded_times
 
 PATHS, LEGS = 16, 16
 """Each path is looked at before each of its legs, and at its end."""
@@ -68,14 +68,13 @@ class Pilot:
         """With at least `steps` steps."""
         timetable = self.simulator.timetable
         each = -(-max(steps, int(timetable.fewest_steps(points).max())) // LEGS)
-        times = np.zeros((len(points), 0))
-        if timetable.uneven:
-            times = timetable.times(points, each * LEGS)
-            times = np.pad(times, [(0, 0), (0, -times.shape[1] % 4097)])
+        times = (
+            padded_times(timetable.times(points, each * LEGS)) if timetable.uneven else np.zeros((len(points), 0, 1))
+        )
         # One point at a time costs little beside its paths, and needs one compilation.
         return in_batches(lambda *rows: self._run(*rows, each), points.astype(float), times, sizes=[1], threads=True)
 
-    def _paths(self, point: Point, times: Float[Array, " times"], each: Array) -> Sighting:
+    def _paths(self, point: Point, times: Float[Array, "times 1+calendars"], each: Array) -> Sighting:
         dynamics, equation = self.simulator.parts.dynamics(point), self.equation
         bounds = Bounds.of(dynamics)
         # A short table of normals, read in another order by each path, costs far less to compile than a generator.
@@ -83,7 +82,7 @@ class Pilot:
         table = jnp.asarray(np.concatenate([drawn, -drawn]) / drawn.std())
 
         def time(index: Array) -> Scalar:
-            return times[index] if len(times) else dynamics.horizon * index / (each * LEGS)
+            return times[index, 0] if len(times) else dynamics.horizon * index / (each * LEGS)
 
         def path(width: Scalar, order: Array) -> Sighting:
             def step(index: Array, carry: tuple[State, State]) -> tuple[State, State]:
@@ -91,6 +90,9 @@ class Pilot:
                 at, elapsed = bounds.clip(state), time(index) + h / 2
                 noise = dynamics.noise(at, elapsed, table[order[index % len(order)]])
                 moved = state + h * dynamics.drift(at, elapsed) + width * jnp.sqrt(h) * noise
+                if equation.events:
+                    due, number = times[index + 1, 1:] if len(times) else None, order[(index + 7) % len(order)]
+                    moved = _after_events(dynamics, moved, elapsed, h, due, width, number)
                 if "inside" in equation.terms:
                     gaps = [equation.walls(equation.scope(point, x, elapsed)) for x in (state, moved)]
                     moved = jnp.where((jnp.concatenate(gaps) <= 0).any(), state, moved)
@@ -105,6 +107,25 @@ class Pilot:
 
         orders = np.random.default_rng(1).integers(2 * _NORMALS, size=(PATHS, 4099))
         return jax.vmap(path)(jnp.asarray(_WIDTHS), jnp.asarray(orders))
+
+
+def _after_events(
+    dynamics: Dynamics, state: State, elapsed: Scalar, length: Scalar, due: Array | None, width: Scalar, number: Array
+) -> State:
+    """What they set in a step, roughly. `number` picks their random numbers, and wide paths have rare jumps too."""
+    equation, rng = dynamics.equation, np.random.default_rng(2)
+    for event in (event for event in equation.events if event.sets):
+        scope = equation.scope(dynamics.point, state, elapsed)
+        if event.rate:
+            chance = event.rate(scope).reshape(()) * length
+            chance = jnp.where((width > 1) & (chance > 0), jnp.maximum(chance, length / dynamics.horizon), chance)
+            acts = jnp.asarray(rng.permutation(2 * _NORMALS) + 0.5)[number] / (2 * _NORMALS) < chance
+        else:
+            assert due is not None
+            acts = ~jnp.isnan(due[event.calendar])
+        scope = {**scope, **event.drawn(width * jnp.asarray(rng.standard_normal((2 * _NORMALS, event.width)))[number])}
+        state = jnp.where(acts & event.holds(scope), event.state_after(scope), state)
+    return state
 
 
 def _look(dynamics: Dynamics, state: State, before: State, elapsed: Scalar, normals: Array) -> Sighting:

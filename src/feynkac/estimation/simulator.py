@@ -12,14 +12,14 @@ from feynkac import hardware
 from feynkac.batches import padded
 from feynkac.cores import in_parallel
 from feynkac.estimation import sobol_noise
-from feynkac.estimation.costs import noise_seconds, step_seconds
+from feynkac.estimation.costs import noise_seconds, rounds_a_step, step_seconds
 from feynkac.estimation.kernel import Kernel
 from feynkac.precision import precision
 from feynkac.problem.equation import Equation
 from feynkac.simulation.noise import Increments
 from feynkac.simulation.paths import Parts
 from feynkac.simulation.structure import UNBIASED, analyse
-from feynkac.simulation.timetable import Timetable, TooFewSteps, subdivided
+from feynkac.simulation.timetable import Times, Timetable, TooFewSteps, padded_times, subdivided
 
 Groups = Float[np.ndarray, "groups points columns"]
 """A group's points share their noise, and groups are independent."""
@@ -75,7 +75,7 @@ class Simulator:
         self.order = min(self.parts.order, 1) if self.timetable.probed else self.parts.order
         self.unbiased = self.order == UNBIASED
         self.hardware = hardware.current()
-        self.seconds = step_seconds(self.parts, double, self.hardware)
+        self.seconds = step_seconds(self.parts, double, self.hardware) * rounds_a_step(self.parts)
         self.sample_seconds = self.seconds + noise_seconds(self.parts, self.hardware)
         """A step of a label's path, whose noise many points share, and one of a path with noise of its own."""
         self._kernel = Kernel(self.parts, self.hardware)
@@ -154,14 +154,15 @@ class Simulator:
         most = _most_sets(rows == 1, sharing, groups)
         return Layout(_power_of_2(np.clip(sets * memory, 1, most * memory)), rows, block)
 
-    def times(self, points: Groups, steps: int) -> Float[np.ndarray, "groups points times"]:
+    def times(self, points: Groups, steps: int) -> Times:
         """The ends of each point's steps, or nothing if they are evenly spaced."""
         if not self.timetable.uneven:
-            return np.zeros((*points.shape[:2], 0))
+            return np.zeros((*points.shape[:2], 0, 1))
         flat = points.reshape(-1, points.shape[-1])
         # Replicates repeat their points, often one after another.
         fresh = np.append(True, (flat[1:] != flat[:-1]).any(axis=1))
-        return self.timetable.times(flat[fresh], steps)[np.cumsum(fresh) - 1].reshape(*points.shape[:2], -1)
+        times = self.timetable.times(flat[fresh], steps)[np.cumsum(fresh) - 1]
+        return times.reshape(*points.shape[:2], *times.shape[1:])
 
     def values(
         self, points: Groups, increments: Any, times: np.ndarray, layout: Layout, reuse: int = 1
@@ -171,7 +172,7 @@ class Simulator:
         counts = np.where(np.arange(layout.sets) < used, steps, 0).astype(np.int32)
         points, times = padded(points, layout.sets), padded(times, layout.sets)
         if times.size:
-            times = np.pad(times, [(0, 0), (0, 0), (0, max(layout.rows // self.noise.parts, steps) - steps)])
+            times = padded_times(times, max(layout.rows // self.noise.parts, steps))
         with precision(self.double):
             normals = sobol_noise.with_zeros(increments, layout.sets, layout.rows)
             arguments = points.astype(self.dtype, copy=False), normals, None, times.astype(self.dtype), counts

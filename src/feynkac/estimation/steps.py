@@ -52,7 +52,7 @@ def replicated(
 def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator) -> Steps:
     """The fewest steps whose bias on these points is within the tolerance."""
     if simulator.unbiased:
-        return Steps(1, 0.0)
+        return Steps(int(simulator.timetable.fewest_steps(points).max()), 0.0)
     needed = resolution(simulator, points)
     count = fewest = max(2, int(needed.steps.max()))
     order, before = float(needed.order.min()), None

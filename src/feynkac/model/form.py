@@ -8,11 +8,14 @@ With s = t / (the largest t) and the network's outputs N:
 - *free*: u = mean + deviation · N₀, with the same walls, for an initial function that cannot be rounded.
 - *output*: the problem's own formula of N.
 - *paper*: u = N₀.
+
+An equation with events or curves has the form in `local_form` instead.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,8 +40,63 @@ _EARLIEST = 1e-3
 _SQUARES = _BUMPS = 0.2
 
 
+class BaseForm(ABC):
+    """What all forms share: the walls, and u at t = 0."""
+
+    mean: float
+    deviation: float
+    walls: tuple[float, ...]
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @abstractmethod
+    def inputs(self, task: Task) -> int: ...
+
+    @abstractmethod
+    def read(self, task: Task, point: Array) -> Any:
+        """All that needs no network, as a tree of arrays. The network reads its `features`."""
+
+    @abstractmethod
+    def interior(self, task: Task, point: Array, reading: Any, outputs: Array) -> Array:
+        """u at one point, as if there were no walls."""
+
+    def combine(self, task: Task, point: Array, reading: Any, outputs: Array) -> Array:
+        """u at one point, from the network's outputs there."""
+        equation, value = task.equation, self.interior(task, point, reading, outputs)
+        if "inside" not in equation.terms:
+            return value
+        scope, share = equation.scope(point, equation.start(point), 0.0), share_of_time(equation, point)
+        gaps, boundary = equation.walls(scope), equation.scalar("boundary", scope)
+        if self.walls:
+            widths = jnp.sqrt(share) * jnp.array(self.walls) * positive(outputs[-len(self.walls) :])
+            nearness = 1 - jnp.prod(jax.scipy.special.erf(jnp.clip(gaps / widths, 0, 8) * math.sqrt(0.5)))
+            value += nearness * (jnp.where(jnp.isfinite(boundary), boundary, self.mean) - value)
+        return jnp.where((gaps > 0).all(), value, boundary)
+
+    def value(self, task: Task, network: Network, weights: Weights, point: Array) -> Array:
+        """u at one point. The network runs in its weights' precision, and all else in the point's."""
+        equation, reading = task.equation, self.read(task, point)
+        outputs = network(weights, reading.features.astype(weights["first"].dtype))
+        value = self.combine(task, point, reading, outputs.astype(point.dtype))
+        if not knows_initial(equation):
+            return value
+        scope = anchor_scope(equation, point)
+        initial = equation.scalar("initial", scope)
+        if "inside" in equation.terms:
+            initial = jnp.where((equation.walls(scope) > 0).all(), initial, equation.scalar("boundary", scope))
+        # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
+        exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
+        return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
+
+
+class _Reading(NamedTuple):
+    features: Array
+
+
 @dataclass(frozen=True)
-class Form:
+class Form(BaseForm):
     kind: Kind
     mean: float = 0.0
     deviation: float = 1.0
@@ -63,43 +121,23 @@ class Form:
             return len(task.equation.box.free)
         return 2 * task.features + (0 if task.hints.features else 2)
 
-    def features(self, task: Task, point: Array) -> Array:
-        """Each input with mean 0 and variance 1, then their squares, √s and log s.
-
-        The problem's own features, with their squares, replace all of these.
-        """
+    def read(self, task: Task, point: Array) -> _Reading:
+        """The problem's own features, with their squares, replace those of the inputs."""
         if self.centres:
             scaled = (own_features(task, point) - jnp.array(self.centres)) / jnp.array(self.spreads)
-            return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES])
-        scaled = (task.equation.box.to_unit(point) - 0.5) * math.sqrt(12)
-        if self.kind == "paper":
-            return scaled
-        share = _share(task.equation, point)
-        times = jnp.stack([(jnp.sqrt(share) - 2 / 3) * math.sqrt(18), (jnp.log(share + _EARLIEST) + 1) / 2])
-        return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES, times])
+            return _Reading(jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES]))
+        return _Reading((_scaled if self.kind == "paper" else input_features)(task.equation, point))
 
-    def combine(self, task: Task, point: Array, outputs: Array) -> Array:
-        """u at one point, from the network's outputs there."""
-        equation = task.equation
-        scope, share = equation.scope(point, equation.start(point), 0.0), _share(equation, point)
+    def interior(self, task: Task, point: Array, reading: _Reading, outputs: Array) -> Array:
         if self.kind == "paper":
-            value = outputs[0]
-        elif self.kind == "output" and task.hints.output:
+            return outputs[0]
+        if self.kind == "output" and task.hints.output:
             network = outputs if task.hints.outputs else outputs[0]
-            value = task.hints.output({**training_scope(equation, point), "network": network})
-            value = jnp.asarray(value, float).reshape(())
-        elif self.kind == "free":
-            value = self.mean + self.deviation * outputs[0]
-        else:
-            value = self._anchored(task, point, outputs, share)
-        if "inside" not in equation.terms:
-            return value
-        gaps, boundary = equation.walls(scope), equation.scalar("boundary", scope)
-        if self.walls:
-            widths = jnp.sqrt(share) * jnp.array(self.walls) * _positive(outputs[-len(self.walls) :])
-            nearness = 1 - jnp.prod(jax.scipy.special.erf(jnp.clip(gaps / widths, 0, 8) * math.sqrt(0.5)))
-            value += nearness * (jnp.where(jnp.isfinite(boundary), boundary, self.mean) - value)
-        return jnp.where((gaps > 0).all(), value, boundary)
+            value = task.hints.output({**training_scope(task.equation, point), "network": network})
+            return jnp.asarray(value, float).reshape(())
+        if self.kind == "free":
+            return self.mean + self.deviation * outputs[0]
+        return self._anchored(task, point, outputs, share_of_time(task.equation, point))
 
     def _anchored(self, task: Task, point: Array, outputs: Array, share: Array) -> Array:
         root, used = jnp.sqrt(share), 0
@@ -114,38 +152,34 @@ class Form:
                 jnp.array(self.switches[part]).reshape(shape),
                 heads[:, part].reshape(3, *shape),
             )
-            shift, width = share * scale * shift, root * scale * _positive(width)
+            shift, width = share * scale * shift, root * scale * positive(width)
             # Two branches that meet with a kink differ by order √s around it, which a(s) is too small for.
             bumps.append(jnp.mean(bump * jnp.exp(-(jnp.clip((switch + shift) / width, -12, 12) ** 2) / 2)))
             return shift, width
 
         initial = rounded_initial(task.equation, anchor_scope(task.equation, point), blur)
         # The rate lets a stiff equation leave φ behind long before the largest t.
-        rate = _positive(outputs[2] - 1)
+        rate = positive(outputs[2] - 1)
         rise = share * (1 + rate) / (1 + share * rate)
         change = self.residual * outputs[0] + (initial - self.mean) * outputs[1]
         return initial + rise * change + root * self.residual * sum(bumps) * _BUMPS
 
-    def value(self, task: Task, network: Network, weights: Weights, point: Array) -> Array:
-        """u at one point. The network runs in its weights' precision, and all else in the point's."""
-        equation = task.equation
-        features = self.features(task, point).astype(weights["first"].dtype)
-        value = self.combine(task, point, network(weights, features).astype(point.dtype))
-        if not knows_initial(equation):
-            return value
-        scope = anchor_scope(equation, point)
-        initial = equation.scalar("initial", scope)
-        if "inside" in equation.terms:
-            initial = jnp.where((equation.walls(scope) > 0).all(), initial, equation.scalar("boundary", scope))
-        # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
-        exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
-        return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
+
+def input_features(equation: Equation, point: Array) -> Array:
+    """Each input with mean 0 and variance 1, then their squares, √s and log s."""
+    scaled, share = _scaled(equation, point), share_of_time(equation, point)
+    times = jnp.stack([(jnp.sqrt(share) - 2 / 3) * math.sqrt(18), (jnp.log(share + _EARLIEST) + 1) / 2])
+    return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES, times])
+
+
+def _scaled(equation: Equation, point: Array) -> Array:
+    return (equation.box.to_unit(point) - 0.5) * math.sqrt(12)
 
 
 def knows_initial(equation: Equation) -> bool:
     """Whether a model file holds all that it takes to compute u at t = 0."""
     needed = {"initial", "drift"} if equation.starts and equation.reads_horizon else {"initial"}
-    return not needed.intersection(equation.functions)
+    return needed.isdisjoint(key.partition(".")[0] for key in equation.functions)
 
 
 def anchor_scope(equation: Equation, point: Array) -> Scope:
@@ -161,7 +195,7 @@ def anchor_scope(equation: Equation, point: Array) -> Scope:
 
 def training_scope(equation: Equation, point: Array) -> Scope:
     """What the formulas of `[training]` read. t is kept above 0, so that they may divide by it."""
-    time = _share(equation, point) * equation.box.high[0]
+    time = share_of_time(equation, point) * equation.box.high[0]
     return {**equation.scope(point, equation.start(point), 0.0), "t": time, "horizon": time}
 
 
@@ -177,10 +211,10 @@ def loss_weight(task: Task, point: Array, value: Array) -> Array:
     return jnp.where(weight < 0, jnp.nan, weight)
 
 
-def _share(equation: Equation, point: Array) -> Array:
+def share_of_time(equation: Equation, point: Array) -> Array:
     return point[0] / equation.box.high[0] + _TINY
 
 
-def _positive(output: Array) -> Array:
+def positive(output: Array) -> Array:
     """exp, levelled off far out so that no output can make it overflow."""
     return jnp.exp(12 * jnp.tanh(output / 12))

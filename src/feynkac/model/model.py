@@ -22,11 +22,11 @@ from feynkac.forks import check_not_forked
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.form import Form
+from feynkac.model.local_form import LocalForm
 from feynkac.model.record import TrainingRecord
 from feynkac.networks.multilevel import Network, Weights
 from feynkac.options import check_choice
 from feynkac.problem.fingerprints import Fingerprints
-from feynkac.problem.formula import absent
 from feynkac.problem.problem import Problem
 
 Outside = Literal["error", "nan", "simulate"]
@@ -45,7 +45,7 @@ class Model:
         self,
         problem: Problem,
         network: Network,
-        form: Form,
+        form: Form | LocalForm,
         weights: Mapping[str, ArrayLike],
         training: TrainingRecord,
         accuracy: Accuracy | None = None,
@@ -76,7 +76,7 @@ class Model:
         if len(names) not in (1, 2):
             raise FeynkacError(f"a derivative takes one or two names, not {len(names)}")
         for name in names:
-            self.problem.box.locate_free(name)
+            self.problem.box.locate_continuous(name)
         return partial(self._query, names)
 
     def save(self, path: PathLike) -> None:
@@ -126,13 +126,13 @@ class Model:
         box = self.problem.box
         check_choice("outside", outside, ("error", "nan", "simulate"))
         stderr = np.full(len(points), np.nan)
-        if ((points >= box.low) & (points <= box.high)).all():
+        if not box.choices and ((points >= box.low) & (points <= box.high)).all():
             return self.evaluate(points, *positions), stderr
         misses = box.outside(points)
-        refused = misses if outside == "error" else misses & (box.low == box.high)
+        refused = misses if outside == "error" else misses & box.strict
         if refused.any():
             row, column = np.argwhere(refused)[0]
-            remedy = '; set outside to "simulate" or "nan", or train on a wider range' if column in box.free else ""
+            remedy = "" if box.strict[column] else '; set outside to "simulate" or "nan", or train on a wider range'
             raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
         results = self.evaluate(np.clip(points, box.low, box.high), *positions)
         rows = np.flatnonzero(misses.any(axis=1))
@@ -170,7 +170,7 @@ class _Description:
     problem: dict[str, Any]
     functions: list[str]
     network: Network
-    form: Form
+    form: Form | LocalForm
     training: TrainingRecord
     accuracy: Accuracy | None
     fingerprints: Fingerprints = field(default_factory=dict)
@@ -202,8 +202,7 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
             fault = error.errors()[0]
             raise FeynkacError(f"the description is damaged at {fault['loc']}: {fault['msg']}") from error
         if problem is None:
-            equation = stored.problem.get("equation", {}) | dict.fromkeys(stored.functions, absent)
-            problem = Problem.from_dict(stored.problem | {"equation": equation})
+            problem = Problem.without_functions(stored.problem, stored.functions)
         elif difference := problem.difference_from(stored.problem, stored.functions, stored.fingerprints):
             raise FeynkacError(f"the model was trained on {difference}")
         network, form = stored.network, stored.form

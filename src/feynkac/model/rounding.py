@@ -1,18 +1,21 @@
-"""The initial function with its kinks and jumps rounded, as diffusion rounds them.
+"""Formulas with their kinks and jumps rounded, as diffusion rounds them.
 
 Every operation that is not smooth in the state has a *switch*: a number whose sign picks the branch. The
 operation is replaced by its mean when the switch is shifted and blurred by a normal variable.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.problem import curves
+from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Scope, plainly
 from feynkac.problem.operations import Value, is_constant
@@ -20,67 +23,97 @@ from feynkac.problem.syntax import Expression
 
 Blur = Callable[[Array], tuple[Array, Array]]
 """A switch → its shift and its width. Called once for each switch, always in the same order."""
-
-_INEQUALITIES = ("<", "<=", ">", ">=")
+SHARP: Any = (0.0, 1e-15)
+"""No shift, and a width that is next to nothing."""
 
 
 class CannotRound(Exception):
-    """The formula tests a rounded number for equality, which rounding would break."""
+    """The formula tests a rounded number for equality, which rounding would break, or has too many switches."""
 
 
 def rounded_initial(equation: Equation, scope: Scope, blur: Blur) -> Array:
-    moving = set(equation.states)
-    for name, definition in equation.definitions.items():
-        if definition.reads & moving:
-            moving.add(name)
-    # By identity, the results that rounding has touched, and those that are the chance of a comparison.
-    touched: dict[int, Value] = {}
-    chances: set[int] = set()
+    return equation.scalar("initial", scope, Rounding(equation, equation.states, blur))
 
-    def note(switch: Array) -> tuple[Array, Array]:
-        touched[id(switch)] = switch
-        return blur(switch)
 
-    def sharp(value: Value) -> Value:
-        if id(value) in touched:
+class Rounding:
+    """A meaning for a formula's operations, under which the switches that read these `states` are blurred."""
+
+    def __init__(self, equation: Equation, states: Iterable[str], blur: Blur):
+        self._moving, self._blur = set(states), blur
+        for name, definition in equation.definitions.items():
+            if definition.reads & self._moving:
+                self._moving.add(name)
+        # By identity, the results that rounding has touched, and those that are the chance of a comparison.
+        self._touched: dict[int, Value] = {}
+        self._chances: set[int] = set()
+
+    def __call__(self, expression: Expression, *arguments: Value) -> Value:
+        if not expression.names & self._moving or all(map(is_constant, arguments)):
+            return plainly(expression, *arguments)
+        before, operation = len(self._touched), expression.operation
+        result = self._rounded(expression, arguments)
+        if len(self._touched) > before or any(id(argument) in self._touched for argument in arguments):
+            self._touched[id(result)] = result
+            of_chances = operation in ("*", "prod") and all(id(each) in self._chances for each in arguments)
+            if of_chances or operation in (*INEQUALITIES, "and", "or", "all", "any"):
+                self._chances.add(id(result))
+        return result
+
+    def chance(self, value: Value) -> Value:
+        """That a result is true."""
+        return value if id(value) in self._chances else plainly(Expression("!="), self._sharp(value), np.float64(0))
+
+    def _note(self, switch: Array) -> tuple[Array, Array]:
+        self._touched[id(switch)] = switch
+        return self._blur(switch)
+
+    def _sharp(self, value: Value) -> Value:
+        if id(value) in self._touched:
             raise CannotRound
         return value
 
-    def chance(value: Value) -> Value:
-        return value if id(value) in chances else plainly(Expression("!="), sharp(value), np.float64(0))
+    def _at_least(self, first: Value, last: Value) -> Array:
+        switch = first - last
+        shift, width = self._note(switch)
+        return normal_cdf((switch + shift) / width)
 
-    def rounded(expression: Expression, arguments: tuple[Value, ...]) -> Value:
+    def _clip(self, value: Value, low: Value, high: Value) -> Array:
+        return low + _ramp(value - low, self._note) - _ramp(value - high, self._note)
+
+    def _rounded(self, expression: Expression, arguments: tuple[Value, ...]) -> Value:
         operation, first, last = expression.operation, arguments[0], arguments[-1]
-        if operation in _INEQUALITIES:
-            switch = first - last if ">" in operation else last - first
-            shift, width = note(switch)
-            return normal_cdf((switch + shift) / width)
-        if operation in ("==", "!="):
-            return plainly(expression, *map(sharp, arguments))
-        if operation == "and":
-            return reduce(jnp.multiply, map(chance, arguments))
-        if operation == "or":
-            return 1 - reduce(jnp.multiply, [1 - chance(argument) for argument in arguments])
-        if operation == "where":
-            # A branch need not be finite where it is not taken.
-            taken, other = arguments[1:]
-            taken, other = jnp.where(jnp.isfinite(taken), taken, other), jnp.where(jnp.isfinite(other), other, taken)
-            return other + chance(first) * (taken - other)
-        return _round(expression, arguments, note)
-
-    def apply(expression: Expression, *arguments: Value) -> Value:
-        if not expression.names & moving or all(map(is_constant, arguments)):
-            return plainly(expression, *arguments)
-        before = len(touched)
-        result = rounded(expression, arguments)
-        if len(touched) > before or any(id(argument) in touched for argument in arguments):
-            touched[id(result)] = result
-            of_chances = expression.operation in ("*", "prod") and all(id(each) in chances for each in arguments)
-            if of_chances or expression.operation in (*_INEQUALITIES, "and", "or"):
-                chances.add(id(result))
-        return result
-
-    return equation.scalar("initial", scope, apply)
+        if operation in INEQUALITIES:
+            return self._at_least(first, last) if ">" in operation else self._at_least(last, first)
+        match operation:
+            case "==" | "!=":
+                return plainly(expression, *map(self._sharp, arguments))
+            case "and":
+                return reduce(jnp.multiply, map(self.chance, arguments))
+            case "or":
+                return 1 - reduce(jnp.multiply, [1 - self.chance(argument) for argument in arguments])
+            case "all":
+                return jnp.prod(self.chance(first))
+            case "any":
+                return 1 - jnp.prod(1 - self.chance(first))
+            case "where":
+                # A branch need not be finite where it is not taken.
+                taken, other = arguments[1:]
+                taken, other = (
+                    jnp.where(jnp.isfinite(taken), taken, other),
+                    jnp.where(jnp.isfinite(other), other, taken),
+                )
+                return other + self.chance(first) * (taken - other)
+            case "clip":
+                return self._clip(*arguments)
+            case "interp" | "piecewise" if not expression.arguments[0].names & self._moving:
+                return plainly(expression, *arguments)
+            case "interp":
+                return curves.interp(jnp, first, arguments[1], last, self._clip)
+            case "piecewise":
+                return curves.piecewise(jnp, first, arguments[1], last, self._at_least)
+            case "floor" | "interp2":
+                raise CannotRound
+        return _round(expression, arguments, self._note)
 
 
 def normal_cdf(z: Array) -> Array:
@@ -102,6 +135,12 @@ def _round(expression: Expression, arguments: tuple[Value, ...], blur: Blur) -> 
     if operation in ("max", "min") and np.size(first) > 1:
         _, width = blur(jnp.ravel(first)[0] - jnp.ravel(first)[-1])
         return sign * width * jax.nn.logsumexp(sign * first / width)
+    if operation == "sort" and len(first) > 1:
+        # Each place is a mean of all entries, with the weights of Grover and others (2019).
+        _, width = blur(first[0] - first[-1])
+        distances = jnp.sqrt((first[:, None] - first) ** 2 + width**2).sum(axis=1)
+        scores = np.arange(1 - len(first), len(first), 2.0)[:, None] * first - distances
+        return jax.nn.softmax(scores / width, axis=1) @ first
     if operation == "abs":
         return 2 * _ramp(first, blur) - first
     if operation == "norm":

@@ -23,6 +23,7 @@ from feynkac.problem.operations import Value, describe_shape, whole_numbers
 from feynkac.problem.schema import Entry
 
 MAX_COLUMNS = 10_000
+MAX_VALUES = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Input:
     """The lower end of each component's range, in the input's shape."""
     high: np.ndarray
     log: bool = False
+    values: tuple[float, ...] = ()
+    """The only values that each component takes, in rising order. Empty if it takes all of its range."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,10 +49,10 @@ class Input:
         return ["_".join([self.name, *map(str, index)]) for index in np.ndindex(self.shape)]
 
 
-def read_shape(entry: Entry, constants: Scope) -> tuple[int, ...] | None:
-    if entry.shape is None:
+def read_shape(written: list[int | str] | None, constants: Scope) -> tuple[int, ...] | None:
+    if written is None:
         return None
-    sizes = [whole_numbers(Formula("shape", str(size), constants, {})(constants), "a size") for size in entry.shape]
+    sizes = [whole_numbers(Formula("shape", str(size), constants, {})(constants), "a size") for size in written]
     if any(size.ndim or size < 1 for size in sizes):
         raise FeynkacError(f"each size in a shape must be one positive number, not {[s.tolist() for s in sizes]}")
     shape = tuple(map(int, sizes))
@@ -59,9 +62,15 @@ def read_shape(entry: Entry, constants: Scope) -> tuple[int, ...] | None:
 
 
 def read_input(name: str, entry: Entry, constants: Scope) -> Input:
-    if (entry.range is None) == (entry.value is None):
-        raise FeynkacError("give either range or value")
-    if entry.value is not None:
+    if sum(each is not None for each in (entry.range, entry.value, entry.values)) != 1:
+        raise FeynkacError("give either range or value, or values for an input that takes only those")
+    values: tuple[float, ...] = ()
+    if entry.values is not None:
+        if np.ndim(entry.values) != 1 or len(entry.values) > MAX_VALUES:
+            raise FeynkacError(f"values is a list of up to {MAX_VALUES:,} numbers, such as [0, 1]")
+        values = tuple(np.unique(np.array(entry.values, float)).tolist())
+        low, high = np.array(values[0]), np.array(values[-1])
+    elif entry.value is not None:
         low = high = np.array(entry.value, float)
     else:
         ends = np.array(entry.range, float)
@@ -74,12 +83,12 @@ def read_input(name: str, entry: Entry, constants: Scope) -> Input:
         raise FeynkacError(f"the range {entry.range!r:.60} has its lower end above its upper end")
     if entry.scale == "log" and np.any(low <= 0):
         raise FeynkacError(f'scale = "log" needs a range above 0, but it starts at {low.min():g}')
-    shape = read_shape(entry, constants)
+    shape = read_shape(entry.shape, constants)
     if shape is not None:
         if low.shape not in ((), shape):
             raise FeynkacError(f"the numbers given have shape {list(low.shape)}, but shape is {list(shape)}")
         low, high = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
-    return Input(name, low, high, entry.scale == "log")
+    return Input(name, low, high, entry.scale == "log", values if len(values) > 1 else ())
 
 
 class Box:
@@ -103,6 +112,15 @@ class Box:
         self.log = np.concatenate([np.full(input.low.size, input.log) for input in self.inputs.values()])
         self.free = np.flatnonzero(self.low < self.high)
         """The positions of the columns that are not fixed."""
+        self.choices = {
+            position: np.array(input.values)
+            for name, input in self.inputs.items()
+            if input.values
+            for position in range(self.slices[name].start, self.slices[name].stop)
+        }
+        """By position, the values of each column that takes only some."""
+        self.continuous = np.setdiff1d(self.free, list(self.choices)).astype(int)
+        """The positions of the free columns that take all of a range, and so have a derivative."""
         self._origin = np.log(self.low, out=self.low.copy(), where=self.log)
         self._extent = np.log(self.high, out=self.high.copy(), where=self.log) - self._origin
 
@@ -125,6 +143,16 @@ class Box:
             raise FeynkacError(f"{name} is fixed in this problem; give it a range and train again")
         return positions
 
+    def locate_continuous(self, name: str, refusal: str = "has no derivative") -> np.ndarray:
+        """The same, for a use that an input with `values` cannot have."""
+        positions = self.locate_free(name)
+        if positions[0] in self.choices:
+            raise FeynkacError(f"{name} takes only the values {self._listed(positions[0])}, so it {refusal}")
+        return positions
+
+    def _listed(self, position: int) -> str:
+        return abridge(f"{value:.10g}" for value in self.choices[position])
+
     def unpack(self, point: Array) -> dict[str, Value]:
         """Named values for one point. Fixed inputs are constants, which lets structure be seen through them."""
         return {
@@ -140,11 +168,15 @@ class Box:
         return unit if len(self.free) == len(self.columns) else unit[self.free.copy()]
 
     def from_unit(self, unit: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The values at shares `unit[..., columns]` of the way through the ranges of these columns."""
+        """The values at shares `unit[..., columns]` of the way through the ranges, or lists, of these columns."""
         values = unit * self._extent[positions]
         values += self._origin[positions]
         if self.log.any():
             np.exp(values, out=values, where=self.log[positions])
+        for index, position in enumerate(np.arange(len(self.columns))[positions] if self.choices else ()):
+            if (choices := self.choices.get(position)) is not None:
+                shares = np.broadcast_to(unit, values.shape)[..., index]
+                values[..., index] = choices[np.clip(shares * len(choices), 0, len(choices) - 1).astype(int)]
         return np.clip(values, self.low[positions], self.high[positions], out=values)
 
     def stretch(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -218,10 +250,19 @@ class Box:
         return values
 
     def outside(self, points: np.ndarray) -> np.ndarray:
-        """Which entries lie outside their range, by more than rounding to single precision could explain."""
+        """Which entries miss their range or their values, by more than rounding to single precision could explain."""
         most = np.where(self.high > self.low, 1e-4 * (self.high - self.low), np.inf)
         below, above = np.minimum(1e-7 * np.abs([self.low, self.high]), most)
-        return (points < self.low - below) | (points > self.high + above)
+        misses = (points < self.low - below) | (points > self.high + above)
+        for position, choices in self.choices.items():
+            matches = abs(points[..., position, None] - choices) <= 1e-7 * np.abs(choices)
+            misses = misses | ((np.arange(len(self.columns)) == position) & ~matches.any(axis=-1)[..., None])
+        return misses
+
+    @property
+    def strict(self) -> np.ndarray:
+        """Which columns are fixed or take only some values. Not even a simulation takes others there."""
+        return np.isin(np.arange(len(self.columns)), self.continuous, invert=True)
 
     def complain(self, point: np.ndarray, position: int) -> str:
         """Say how an entry misses its range."""
@@ -230,6 +271,8 @@ class Box:
             self.low[position],
             self.high[position],
         )
+        if position in self.choices:
+            return f"{given}, but it takes only the values {self._listed(position)}"
         if low == high:
             return f"{given}, but this problem fixes it at {low:.10g}"
         return f"{given} is outside the trained range [{low:.10g}, {high:.10g}]"

@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from feynkac.errors import FeynkacError, located
+from feynkac.errors import FeynkacError, located, suggest
 from feynkac.precision import precision
 from feynkac.problem.box import Box, read_input, read_shape
+from feynkac.problem.conditions import INEQUALITIES, gap
+from feynkac.problem.events import read_events
 from feynkac.problem.fingerprints import Fingerprints, differing, take_fingerprints
 from feynkac.problem.formula import (
     Apply,
+    ByState,
     Coefficient,
     Definitions,
     Formula,
@@ -23,14 +26,18 @@ from feynkac.problem.formula import (
     Scope,
     absent,
     evaluate,
+    is_missing,
+    is_stored,
     plainly,
+    stacked,
+    wrong_shape,
 )
+from feynkac.problem.names import CLOCKS
 from feynkac.problem.operations import Value, describe_shape
 from feynkac.problem.schema import Document
 from feynkac.problem.syntax import Expression
 
 MAX_STATES = 5_000
-CLOCKS = ("t", "elapsed", "horizon")
 ONE_NUMBER = "one number (reduce it with sum, mean, max or an index)"
 
 Point = Float[Array, " columns"]
@@ -54,37 +61,60 @@ class Equation:
         self.definitions: Definitions = {}
         for name, text in document.definitions.items():
             self.definitions[name] = Formula(f"definitions.{name}", text, self.names, self.definitions)
-        self.terms = {
-            key: self.coefficient(f"equation.{key}", term)
-            for key, term in document.equation
-            if term is not None and key != "exact"
-        }
         self.starts = {
             name: Formula(f"state.{name}.start", entry.start, self.names, self.definitions)
             for name, entry in document.state.items()
             if entry.start is not None
         }
-        self._check_reads()
-        inside = self.terms.get("inside")
-        self._gaps = _gaps(inside.expression, self.definitions) if isinstance(inside, Formula) else []
-        self.reads_horizon = any("horizon" in term.reads for term in (*self.terms.values(), *self.starts.values()))
+        for start in self.starts.values():
+            if others := sorted(start.reads & {*self.starts, "elapsed"}):
+                raise FeynkacError(f"{start.place}: a start is a formula of inputs, and {others[0]} is not one")
         self.states = {name: self._state_shape(name, document) for name in document.state}
         """The shape of each state, in stacking order."""
         self.dimension = sum(map(math.prod, self.states.values()))
         if self.dimension > MAX_STATES:
             raise FeynkacError(f"state: there are {self.dimension:,} components; the limit is {MAX_STATES:,}")
+        self.owners = np.repeat(list(self.states), [math.prod(shape) for shape in self.states.values()])
+        """The name of the state that each component belongs to."""
+        given: dict[str, Any] = {key: term for key, term in document.equation if term is not None and key != "exact"}
+        self.terms = {key: self._read_term(key, term) for key, term in given.items()}
+        self.terms.setdefault("diffusion", self._read_term("diffusion", {}))
+        """The keys of `[equation]`. The diffusion is always there."""
+        self._check_reads()
+        inside = self.terms.get("inside")
+        self._gaps = _gaps(inside.expression, self.definitions) if isinstance(inside, Formula) else []
+        self.reads_horizon = False
         self.shapes = self._term_shapes()
+        self.events, self.calendars = read_events(self, document.events)
+        self.jumps = [event for event in self.events if event.rate]
+        self.reads_horizon = any("horizon" in term.reads for term in (*self.written.values(), *self.starts.values()))
+        self.noisy = self._noisy_components()
+        """If the diffusion is by state, the components that its noises drive."""
         diffusion = self.shapes.get("diffusion", ())
-        self.noises = diffusion[1] if len(diffusion) == 2 else self.dimension
+        self.noises = len(self.noisy) or (diffusion[1] if len(diffusion) == 2 else self.dimension)
         self._check_shapes()
 
-    def coefficient(self, place: str, term: Any) -> Coefficient:
-        """A formula or a Python function that may read this equation's names."""
+    def coefficient(self, place: str, term: Any, *own_names: str) -> Coefficient:
+        """A formula or a Python function that may read this equation's names, and its own."""
         if term is absent:
             return Coefficient(place, (), self.names, {})
         if callable(term):
-            return Function(place, term, self.names, self.definitions)
-        return Formula(place, term, self.names, self.definitions)
+            return Function(place, term, [*self.names, *own_names], self.definitions)
+        return Formula(place, term, [*self.names, *own_names], self.definitions)
+
+    @cached_property
+    def written(self) -> dict[str, Coefficient]:
+        """Every formula and function of `[equation]` and the events but dates, by keys such as `events.0.pay`."""
+        found: dict[str, Coefficient] = {}
+        for key, term in self.terms.items():
+            found |= (
+                {f"{key}.{name}": each for name, each in term.parts.items()}
+                if isinstance(term, ByState)
+                else {key: term}
+            )
+        for number, event in enumerate(self.events):
+            found |= {f"events.{number}.{key}": term for key, term in event.written.items()}
+        return found
 
     @property
     def constants(self) -> Scope:
@@ -93,29 +123,44 @@ class Equation:
     @property
     def functions(self) -> list[str]:
         """The keys of the coefficients that are not formulas."""
-        return [key for key, term in self.terms.items() if not isinstance(term, Formula)]
+        return [key for key, term in self.written.items() if not is_stored(term)]
 
     @property
     def can_simulate(self) -> bool:
         """False for a loaded model whose coefficients were Python functions."""
-        return all(isinstance(term, Formula | Function) for term in self.terms.values())
+        return not any(map(is_missing, self.written.values()))
 
     @property
-    def along_paths(self) -> dict[str, Coefficient]:
-        """The coefficients that are read before a path's end."""
-        return {key: term for key, term in self.terms.items() if key != "initial"}
+    def along_paths(self) -> list[Coefficient]:
+        """The coefficients that are read all along a path."""
+        terms = [term for key, term in self.terms.items() if key != "initial"]
+        return [*terms, *(event.written["rate"] for event in self.jumps)]
 
     @property
     def payoff_only_columns(self) -> np.ndarray:
         """The positions of the free columns that matter only at a path's end, as a strike does."""
-        read = {name for term in (*self.along_paths.values(), *self.starts.values()) for name in term.reads}
+        earlier = [term for key, term in self.written.items() if key != "initial"]
+        earlier += [*self.starts.values(), *(calendar.dates for calendar in self.calendars)]
+        read = {name for term in earlier for name in term.reads}
         unread = [self.box.positions[name].ravel() for name in self.parameters if name not in read]
         return np.intersect1d(np.concatenate([np.zeros(0, int), *unread]), self.box.free)
 
     @cached_property
+    def noisy_states(self) -> frozenset[str]:
+        """Those that noise may spread, directly or through others. A flag that conditions set is not one."""
+        diffusion, drift = self.terms["diffusion"], self.terms.get("drift")
+        listed = {name for name, input in self.box.inputs.items() if input.values}
+        found = set(diffusion.parts) if isinstance(diffusion, ByState) else {*self.states} - listed
+        movers = list(drift.parts.items()) if isinstance(drift, ByState) else [(n, drift) for n in self.states if drift]
+        movers += [pair for event in self.events for pair in event.sets.items()]
+        while fresh := {name for name, term in movers if term.reads & found} - found - listed:
+            found |= fresh
+        return frozenset(found)
+
+    @cached_property
     def fingerprints(self) -> Fingerprints:
         """What the Python functions computed when they were first used."""
-        keys = [key for key, term in self.terms.items() if isinstance(term, Function)]
+        keys = [key for key, term in self.written.items() if isinstance(term, Function)]
         return take_fingerprints(self, keys) if keys else {}
 
     def check_unchanged(self) -> None:
@@ -135,11 +180,20 @@ class Equation:
         """The stacked state at which this point's paths start."""
         scope = {**self.constants, **self.box.unpack(point)}
         scope["t"] = scope["horizon"] = self.horizon(point)
-        parts = [
-            jnp.broadcast_to(self.starts[name](scope), shape) if name in self.starts else scope[name]
-            for name, shape in self.states.items()
-        ]
-        return jnp.concatenate([jnp.ravel(part) for part in parts])
+        return self.stack(scope | {name: start(scope) for name, start in self.starts.items()})
+
+    def stack(self, values: Scope) -> State:
+        return stacked(values, self.states)
+
+    def date_tolerance(self, dtype: Any) -> float:
+        """Times that are closer than this are one date. It allows for nine decimals, and for rounding to `dtype`."""
+        longest = float(self.box.high[0])
+        return max(2e-9 * max(longest, min(1000 * longest, 1)), 4 * float(np.finfo(dtype).eps) * longest)
+
+    def counts(self, elapsed: Any, horizon: Any, dtype: Any) -> Any:
+        """Which dates lie after a path's start, up to and including its end."""
+        tolerance = self.date_tolerance(dtype)
+        return (elapsed > tolerance) & (elapsed <= horizon + tolerance) & (horizon > tolerance)
 
     def scope(self, point: Point, state: State, elapsed: Time) -> Scope:
         """All that a coefficient may read on a path from `point` that is at `state` after time `elapsed`."""
@@ -188,17 +242,37 @@ class Equation:
                         inputs.append(read_input(name, entry, constants))
                     elif section != "state":
                         raise FeynkacError("only a state can have a start")
-                    elif entry.range is not None or entry.value is not None:
+                    elif (entry.range, entry.value, entry.values) != (None,) * 3:
                         raise FeynkacError("a state with a start is no input, so it takes no range or value")
         time = inputs[0]
         if time.shape or time.low < 0 or time.high == 0:
             raise FeynkacError("time.t: t is one number, whose range starts at 0 or later and ends after 0")
         return Box(inputs)
 
+    def _read_term(self, key: str, term: Any) -> Coefficient:
+        place = f"equation.{key}"
+        if not isinstance(term, dict):
+            return self.coefficient(place, term)
+        if unknown := [name for name in term if name not in self.states]:
+            raise FeynkacError(f"{place}: there is no state {unknown[0]}; {suggest(unknown[0], self.states)}")
+        parts = {name: self.coefficient(f"{place}.{name}", term[name]) for name in self.states if name in term}
+        return ByState(place, parts, self.states)
+
+    def _noisy_components(self) -> np.ndarray:
+        diffusion = self.terms["diffusion"]
+        if not isinstance(diffusion, ByState):
+            return np.zeros(0, int)
+        if not diffusion.parts and "correlation" in self.terms:
+            raise FeynkacError("equation.correlation: there is no noise to correlate; give diffusion too")
+        # With no diffusion there is one idle noise, so that no array is empty.
+        return np.flatnonzero(np.isin(self.owners, list(diffusion.parts))) if diffusion.parts else np.zeros(1, int)
+
+    def check_fits_state(self, term: Coefficient, shape: tuple[int, ...], name: str) -> None:
+        if math.prod(shape) != 1 and shape != self.states[name]:
+            as_state = f" or {describe_shape(self.states[name])}" if self.states[name] else ""
+            raise wrong_shape(term, shape, f"a number{as_state}, as {name} is")
+
     def _check_reads(self) -> None:
-        for start in self.starts.values():
-            if others := sorted(start.reads & {*self.starts, "elapsed"}):
-                raise FeynkacError(f"{start.place}: a start is a formula of inputs, and {others[0]} is not one")
         if "t" in self.terms["initial"].reads:
             raise FeynkacError("equation.initial: t is always 0 here; write horizon for the t of the query")
         if "boundary" in self.terms and "inside" not in self.terms:
@@ -211,7 +285,7 @@ class Equation:
             lambda point: self.starts[name]({**self.constants, **self.box.unpack(point), "horizon": point[0]})
         )
         with located(f"state.{name}"):
-            shape = read_shape(document.state[name], self.constants) or found
+            shape = read_shape(document.state[name].shape, self.constants) or found
             if found not in ((), shape):
                 raise FeynkacError(f"start has {describe_shape(found)}, but shape is {list(shape)}")
         return shape
@@ -225,7 +299,11 @@ class Equation:
             return 0.0
 
         self.shape_of(every_definition)
-        return {key: self.shape_of(term) for key, term in self.terms.items() if type(term) is not Coefficient}
+        present = {key: term for key, term in self.terms.items() if not is_missing(term)}
+        for table in (term for term in present.values() if isinstance(term, ByState)):
+            for name, part in table.parts.items():
+                self.check_fits_state(part, self.shape_of(part), name)
+        return {key: self.shape_of(term) for key, term in present.items()}
 
     def _check_shapes(self) -> None:
         n, m = self.dimension, self.noises
@@ -247,10 +325,6 @@ class Equation:
                 raise wrong_shape(self.terms[key], shape, wanted)
 
 
-def wrong_shape(term: Coefficient, shape: tuple[int, ...], wanted: str) -> FeynkacError:
-    return FeynkacError(f"{term.place}: it has {describe_shape(shape)}, but must be {wanted}")
-
-
 def _gaps(region: Expression, definitions: Definitions) -> list[Expression]:
     """The smooth formulas that are positive just where `region` holds."""
     gaps, pending, seen = [], [region], set()
@@ -262,8 +336,8 @@ def _gaps(region: Expression, definitions: Definitions) -> list[Expression]:
             if part.name not in seen:
                 pending.append(definitions[part.name].expression)
             seen.add(part.name)
-        elif part.operation in ("<", "<=", ">", ">="):
-            gaps.append(Expression("-", part.arguments if ">" in part.operation else part.arguments[::-1]))
+        elif part.operation in INEQUALITIES:
+            gaps.append(gap(part))
         else:
             raise FeynkacError(
                 'equation.inside: write comparisons with < or >, joined by "and", as in "x > 0 and x < 1"'

@@ -38,7 +38,11 @@ def take_fingerprints(equation: "Equation", keys: list[str]) -> Fingerprints:
     def probe(key: str, point: Any, move: Any, share: Any) -> Array:
         start = equation.start(point)
         state = start + move * jnp.where(start == 0, 1.0, jnp.abs(start))
-        return jnp.ravel(equation.terms[key](equation.scope(point, state, share * point[0])))
+        scope = dict(equation.scope(point, state, share * point[0]))
+        if key.startswith("events."):
+            event = equation.events[int(key.split(".")[1])]
+            scope |= event.drawn(3 * jnp.sin(97 * share * np.arange(1, event.width + 1)))
+        return jnp.ravel(equation.written[key](scope))
 
     # Not compiled, since compiled code would keep the old value of whatever a function closes over.
     with precision(True):

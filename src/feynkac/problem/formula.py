@@ -1,7 +1,9 @@
 """Coefficients, written as formulas or as Python functions, and their evaluation on named values."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import numpy as np
 
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.problem import operations
-from feynkac.problem.operations import Value
+from feynkac.problem.operations import Value, describe_shape
 from feynkac.problem.syntax import Expression, parse
 
 Scope = Mapping[str, Value]
@@ -22,7 +24,10 @@ def absent() -> None:
 
 
 def plainly(expression: Expression, *arguments: Value) -> Value:
-    return operations.apply(expression.operation, *arguments)
+    operation = expression.operation
+    if operation == "interp2" and not expression.arguments[0].names & {"t", "elapsed"}:
+        operation = "interp2 from y"
+    return operations.apply(operation, *arguments)
 
 
 def evaluate(expression: Expression, scope: Scope, apply: Apply = plainly) -> Value:
@@ -59,6 +64,15 @@ class Coefficient:
         self.reads = frozenset(pending.difference(definitions))
         """The inputs, clocks and constants that it reads, directly or through definitions."""
 
+    @property
+    def operations(self) -> int:
+        """Roughly, for the cost of a path."""
+        return 10
+
+    def calls(self, functions: Container[str]) -> bool:
+        """Whether it is a formula that uses any of these."""
+        return False
+
     def __call__(self, scope: Scope, apply: Apply = plainly) -> Value:
         scope = self.define(scope, apply)
         with located(self.place):
@@ -83,6 +97,14 @@ class Formula(Coefficient):
         with located(place):
             self.expression = parse(text)
         super().__init__(place, self.expression.names, known, definitions)
+
+    @property
+    def operations(self) -> int:
+        return sum(1 for each in (self, *self.definitions.values()) for _ in each.expression.walk())
+
+    def calls(self, functions: Container[str]) -> bool:
+        formulas = self, *self.definitions.values()
+        return any(node.operation in functions for each in formulas for node in each.expression.walk())
 
     def _compute(self, scope: Scope, apply: Apply) -> Value:
         return evaluate(self.expression, scope, apply)
@@ -112,4 +134,48 @@ class Function(Coefficient):
             raise FeynkacError(f"JAX cannot trace the function (write it with jax.numpy): {cause}") from error
 
 
+class Listed(Coefficient):
+    """Numbers, of which there may be more than a formula could spell."""
+
+    def __init__(self, place: str, numbers: Any):
+        super().__init__(place, (), (), {})
+        self._numbers = numbers
+
+    def _compute(self, scope: Scope, apply: Apply) -> Value:
+        return np.array(self._numbers, float)
+
+
+class ByState(Coefficient):
+    """A drift or a diagonal diffusion, with a part for each state that has any. Its value is over all states."""
+
+    def __init__(self, place: str, parts: Mapping[str, Coefficient], states: Mapping[str, tuple[int, ...]]):
+        super().__init__(place, (), (), {})
+        self.parts, self._states = parts, states
+        self.reads = frozenset(name for part in parts.values() for name in part.reads)
+
+    def __call__(self, scope: Scope, apply: Apply = plainly) -> Value:
+        return stacked({name: part(scope, apply) for name, part in self.parts.items()}, self._states)
+
+
 Definitions = dict[str, Formula]
+
+
+def stacked(values: Scope, states: Mapping[str, tuple[int, ...]]) -> jax.Array:
+    """One vector over all states, with 0 for those that have no value."""
+    parts = [jnp.ravel(jnp.asarray(values.get(name, 0.0), float)) for name in states]
+    sizes = map(math.prod, states.values())
+    return jnp.concatenate([jnp.broadcast_to(part, (size,)) for part, size in zip(parts, sizes, strict=True)])
+
+
+def is_missing(term: Coefficient) -> bool:
+    """Whether it needs a Python function that was not stored."""
+    return any(map(is_missing, term.parts.values())) if isinstance(term, ByState) else type(term) is Coefficient
+
+
+def is_stored(term: Coefficient) -> bool:
+    """Whether a model file holds all of it."""
+    return all(map(is_stored, term.parts.values())) if isinstance(term, ByState) else isinstance(term, Formula | Listed)
+
+
+def wrong_shape(term: Coefficient, shape: tuple[int, ...], wanted: str) -> FeynkacError:
+    return FeynkacError(f"{term.place}: it has {describe_shape(shape)}, but must be {wanted}")

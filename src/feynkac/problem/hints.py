@@ -6,8 +6,8 @@ from typing import Any
 
 from feynkac.errors import FeynkacError
 from feynkac.problem.box import MAX_COLUMNS
-from feynkac.problem.equation import ONE_NUMBER, Equation, wrong_shape
-from feynkac.problem.formula import Formula
+from feynkac.problem.equation import ONE_NUMBER, Equation
+from feynkac.problem.formula import Formula, wrong_shape
 from feynkac.problem.schema import Training
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from feynkac.problem.equation import ONE_NUMBER, Equation, Point, Scalar, wrong_shape
+from feynkac.problem.equation import ONE_NUMBER, Equation, Point, Scalar
+from feynkac.problem.formula import wrong_shape
 
 
 class KnownSolution:

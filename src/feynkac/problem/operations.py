@@ -5,7 +5,7 @@ Every value is a float: a comparison gives 0 or 1.
 """
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 import scipy.special
 
 from feynkac.errors import FeynkacError
+from feynkac.problem import curves
 
 MAX_ELEMENTS = 1_000_000
 
@@ -21,7 +22,7 @@ Value = Any
 """A NumPy constant or a JAX array."""
 
 _ELEMENTWISE = {
-    **{name: name for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: name for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor")},
     "negative": "negative",
     "+": "add",
     "-": "subtract",
@@ -29,10 +30,14 @@ _ELEMENTWISE = {
     "/": "divide",
 }
 COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
-_UNARY = "exp log sqrt abs sin cos tan sinh cosh tanh erf normal_cdf sum mean prod norm trace diag transpose eye"
+_UNARY = (
+    "exp log sqrt abs sin cos tan sinh cosh tanh erf normal_cdf floor "
+    "sum mean prod norm trace all any cumsum sort diag transpose eye"
+)
 FUNCTIONS: dict[str, range] = {
     **dict.fromkeys(_UNARY.split(), range(1, 2)),
-    "where": range(3, 4),
+    **dict.fromkeys(("where", "clip", "interp", "piecewise"), range(3, 4)),
+    "interp2": range(5, 6),
     "dot": range(2, 3),
     "concatenate": range(1, 10_000),
     "ones": range(1, 2),
@@ -58,7 +63,7 @@ def apply(operation: str, *arguments: Value) -> Value:
         shapes = " and ".join(describe_shape(np.shape(argument)) for argument in arguments)
         if operation == "list":
             raise FeynkacError(f"a list mixes {shapes}; join unlike parts with concatenate") from error
-        raise FeynkacError(f"{operation} cannot take {shapes}") from error
+        raise FeynkacError(f"{operation.split()[0]} cannot take {shapes}") from error
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:
@@ -74,6 +79,10 @@ def _apply(operation: str, *arguments: Value) -> Value:
         _check_size(sum(map(np.size, arguments)))
     elif operation in ("@", "dot"):
         _check_size(math.prod(np.shape(first)[:-1]) * np.size(arguments[1]) // _inner(first))
+    elif operation in ("interp", "piecewise"):
+        _check_size(np.size(first) * np.size(arguments[1]))
+    elif operation.startswith("interp2"):
+        _check_size(max(np.size(first), np.size(arguments[1])) * (np.size(arguments[2]) + np.size(arguments[3])))
     elif operation != "index":
         _check_size(math.prod(np.broadcast_shapes(*map(np.shape, arguments))))
 
@@ -93,6 +102,19 @@ def _apply(operation: str, *arguments: Value) -> Value:
             return reduce(connect, [argument != 0 for argument in arguments]).astype(float)
         case "where":
             return xp.where(first != 0, *arguments[1:])
+        case "all" | "any":
+            return getattr(xp, operation)(first != 0).astype(float)
+        case "clip":
+            return _clip(xp, *arguments)
+        case "interp":
+            return curves.interp(xp, first, arguments[1], arguments[2], partial(_clip, xp))
+        case "interp2" | "interp2 from y":
+            x, y, xs, ys, grid = arguments
+            return curves.interp2(xp, x, y, xs, ys, grid, partial(_clip, xp), x_first=operation == "interp2")
+        case "piecewise":
+            return curves.piecewise(xp, first, arguments[1], arguments[2], partial(_apply, ">="))
+        case "cumsum" | "sort":
+            return _along_list(operation, first)
         case "erf":
             return special.erf(first)
         case "normal_cdf":
@@ -122,6 +144,25 @@ def _apply(operation: str, *arguments: Value) -> Value:
 def _total(xp: Any, array: Value) -> Value:
     """A sum, as a product with ones: XLA's CPU code for that is several times faster over many paths."""
     return xp.ravel(array) @ np.ones(np.size(array))
+
+
+def _clip(xp: Any, value: Value, low: Value, high: Value) -> Value:
+    return xp.minimum(xp.maximum(value, low), high)
+
+
+def _along_list(operation: str, array: Value) -> Value:
+    """By products and comparisons, which vectorise over paths and can be exported."""
+    if np.ndim(array) != 1:
+        raise FeynkacError(f"{operation} takes a list, not {describe_shape(np.shape(array))}")
+    if is_constant(array):
+        return getattr(np, operation)(array)
+    _check_size(len(array) ** 2)
+    if operation == "cumsum":
+        return np.tri(len(array)) @ array
+    # Of equal entries, the earlier comes first.
+    below = jnp.where(np.tri(len(array), k=-1, dtype=bool), array <= array[:, None], array < array[:, None])
+    ranks = below.astype(array.dtype).sum(axis=1)
+    return jnp.where(ranks == np.arange(len(array), dtype=float)[:, None], array, 0.0).sum(axis=1)
 
 
 def _inner(array: Value) -> int:

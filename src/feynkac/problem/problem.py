@@ -1,19 +1,17 @@
 """A parametric family of Kolmogorov equations, as a user writes it."""
 
-import re
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from feynkac.errors import FeynkacError
-from feynkac.problem.equation import CLOCKS, Equation
+from feynkac.problem.equation import Equation
 from feynkac.problem.fingerprints import Fingerprints, differing
 from feynkac.problem.formula import absent
 from feynkac.problem.hints import read_task
 from feynkac.problem.known import KnownSolution
+from feynkac.problem.names import check_name
 from feynkac.problem.schema import read_document
-from feynkac.problem.syntax import KEYWORDS
-
-_RESERVED = (*CLOCKS, *KEYWORDS, "pi", "network", "u", "stderr")
 
 Term = str | float | Sequence[Any] | Callable[..., Any]
 """A coefficient: a formula, numbers, or a JAX function whose arguments are named after inputs."""
@@ -23,7 +21,7 @@ class Problem:
     """The equation ∂u/∂t = ½ trace(D R Dᵀ ∇²u) + drift · ∇u − killing · u + source, u(x, 0) = initial(x).
 
     D is `diffusion` and R is `correlation`. The arguments are the sections of a problem file and the keys
-    of its `[equation]`; `time` may be just the range of t.
+    of its `[equation]`; `time` may be just the range of t, and `events` is a list of dicts.
     """
 
     def __init__(
@@ -32,14 +30,15 @@ class Problem:
         time: Any,
         state: Mapping[str, Any],
         initial: Term,
-        diffusion: Term,
-        drift: Term | None = None,
+        diffusion: Term | dict[str, Term] | None = None,
+        drift: Term | dict[str, Term] | None = None,
         correlation: Term | None = None,
         killing: Term | None = None,
         source: Term | None = None,
         exact: Term | None = None,
         inside: str | None = None,
         boundary: str | float | None = None,
+        events: Sequence[Mapping[str, Any]] = (),
         parameters: Mapping[str, Any] | None = None,
         constants: Mapping[str, Any] | None = None,
         definitions: Mapping[str, str] | None = None,
@@ -66,6 +65,7 @@ class Problem:
                 "parameters": parameters or {},
                 "definitions": definitions or {},
                 "equation": {key: term for key, term in equation.items() if term is not None},
+                "events": events or [],
                 "training": training or {},
             }
         )
@@ -85,7 +85,23 @@ class Problem:
 
     def to_dict(self) -> dict[str, Any]:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
-        return self.document.model_dump(exclude_defaults=True, exclude={"equation": set(self.functions)})
+        data = self.document.model_dump(exclude_defaults=True)
+        for key in self.functions:
+            table, name = _holder(data, key)
+            del table[name]
+        return data
+
+    @classmethod
+    def without_functions(cls, data: dict[str, Any], functions: Iterable[str]) -> "Problem":
+        """From what `to_dict` and `functions` gave. It cannot simulate if there are any."""
+        data = copy.deepcopy(data)
+        for key in functions:
+            try:
+                table, name = _holder(data, key)
+                table[name] = absent
+            except (LookupError, TypeError, ValueError) as error:
+                raise FeynkacError(f"the description is damaged: there is no place for the function {key}") from error
+        return cls.from_dict(data)
 
     def difference_from(self, data: Mapping[str, Any], functions: Iterable[str], prints: Fingerprints) -> str | None:
         """How this differs from the problem with this `to_dict`, `functions` and `fingerprints`, if it does."""
@@ -104,7 +120,7 @@ class Problem:
     @property
     def functions(self) -> list[str]:
         """The keys of the coefficients that are not formulas."""
-        return [key for key, term in self.document.equation if callable(term)]
+        return self.equation.functions + ["exact"] * callable(self.document.equation.exact)
 
     @property
     def can_simulate(self) -> bool:
@@ -118,9 +134,15 @@ class Problem:
         sections: dict[str, str] = {}
         for section in ("constants", "state", "parameters", "definitions"):
             for name in getattr(self.document, section):
-                if not re.fullmatch(r"[^\W\d]\w{0,63}", name):
-                    raise FeynkacError(f"{section}.{name[:70]}: a name is a letter, then letters, digits or _")
-                if name in _RESERVED:
-                    raise FeynkacError(f"{section}.{name}: the name {name} is reserved; choose another")
+                check_name(section, name)
                 if sections.setdefault(name, section) != section:
                     raise FeynkacError(f"{section}.{name}: the name is already used in [{sections[name]}]")
+
+
+def _holder(data: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The table that holds the term with this key of `Equation.written`, and its name there."""
+    *path, name = key.split(".")
+    table = data["events"][int(path[1])] if path[:1] == ["events"] else data["equation"]
+    for part in path[2:] if path[:1] == ["events"] else path:
+        table = table[part]
+    return table, name

@@ -1,6 +1,7 @@
 """The keys and types of a problem file."""
 
 from collections.abc import Callable
+from datetime import date
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, S
 from feynkac.errors import FeynkacError, suggest
 
 MAX_NAMES = 500
+MAX_EVENTS = 100
 
 
 def _is_number(value: Any) -> bool:
@@ -16,6 +18,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, range):
+        return list(value)
     if not hasattr(value, "tolist"):
         return value
     if np.asarray(value).dtype.kind in "mM":
@@ -48,6 +52,48 @@ def _formula(value: Any) -> Any:
     return repr(_numbers(value))
 
 
+def _term(value: Any) -> Any:
+    return value if callable(value) else _formula(value)
+
+
+def _term_or_table(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return _term(value)
+    table = {}
+    for name, part in value.items():
+        try:
+            table[str(name)] = _term(part)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+    return table
+
+
+def _dates(value: Any) -> Any:
+    """A list of numbers stays one, since it may be longer than a formula."""
+    value = _listed(value)
+    if callable(value):
+        raise ValueError("dates are numbers or a formula, not a Python function")
+    if not isinstance(value, list | tuple):
+        value = value if isinstance(value, str) else [value]
+    if not value:
+        raise ValueError("there are no dates")
+    if any(isinstance(item, date) for item in value):
+        raise ValueError("dates are numbers in the units of t, such as years, and not days of the calendar")
+    if not all(map(_is_number, value)):
+        return _formula(value)
+    if not all(abs(item) < 1e300 for item in value):
+        raise ValueError("the dates are not finite")
+    return _numbers(value)
+
+
+def _stop(value: Any) -> Any:
+    if value in ("max", "min"):
+        raise ValueError(f'"{value}" asks for optimal stopping, which feynkac cannot solve; give when and stop = true')
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"expected true or false, not {value!r:.40}; a condition goes under when")
+    return bool(value)
+
+
 def _entry(value: Any) -> Any:
     if isinstance(value, dict):
         return value
@@ -56,7 +102,10 @@ def _entry(value: Any) -> Any:
 
 Numbers = Annotated[Any, BeforeValidator(_numbers)]
 Text = Annotated[str, BeforeValidator(_formula)]
-Term = Annotated[str | Callable[..., Any], BeforeValidator(lambda v: v if callable(v) else _formula(v))]
+Term = Annotated[str | Callable[..., Any], BeforeValidator(_term)]
+TermOrTable = Annotated[Any, BeforeValidator(_term_or_table)]
+Dates = Annotated[Any, BeforeValidator(_dates)]
+Shape = Annotated[list[StrictInt | StrictStr] | None, Field(max_length=6)]
 
 
 class Section(BaseModel):
@@ -66,8 +115,9 @@ class Section(BaseModel):
 class Entry(Section):
     range: Numbers = None
     value: Numbers = None
+    values: Numbers = None
     start: Text | None = None
-    shape: list[StrictInt | StrictStr] | None = Field(default=None, max_length=6)
+    shape: Shape = None
     scale: Literal["linear", "log"] = "linear"
 
 
@@ -80,14 +130,30 @@ class Time(Section):
 
 class Equation(Section):
     initial: Term
-    diffusion: Term
-    drift: Term | None = None
+    diffusion: TermOrTable = None
+    drift: TermOrTable = None
     correlation: Term | None = None
     killing: Term | None = None
     source: Term | None = None
     exact: Term | None = None
     inside: Text | None = None
     boundary: Text | None = None
+
+
+class Draw(Section):
+    law: Literal["normal", "uniform", "exponential"]
+    shape: Shape = None
+
+
+class Event(Section):
+    t: Dates = None
+    elapsed: Dates = None
+    rate: Term | None = None
+    when: Term | None = None
+    draw: dict[str, Annotated[Draw, BeforeValidator(lambda v: v if isinstance(v, dict) else {"law": v})]] = {}
+    pay: Term | None = None
+    set: dict[str, Term] = {}
+    stop: Annotated[bool, BeforeValidator(_stop)] = False
 
 
 class Training(Section):
@@ -111,6 +177,7 @@ class Document(Section):
     parameters: dict[str, Input] = Field({}, max_length=MAX_NAMES)
     definitions: dict[str, Text] = Field({}, max_length=MAX_NAMES)
     equation: Equation
+    events: list[Event] = Field([], max_length=MAX_EVENTS)
     training: Training = Training()
 
 
@@ -123,20 +190,33 @@ def read_document(data: dict[str, Any]) -> Document:
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the better clue.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        *parents, key = (str(part) for part in fault["loc"])
-        place = ".".join([*parents, key])
-        if fault["type"] == "extra_forbidden":
-            sections: dict[tuple[str, ...], type[Section]] = {
-                (): Document,
-                ("time",): Time,
-                ("equation",): Equation,
-                ("training",): Training,
-            }
-            known = sections.get(tuple(parents), Entry).model_fields
-            raise FeynkacError(f"{place}: unknown key; {suggest(key, known)}") from error
-        if fault["type"] == "missing":
-            raise FeynkacError(f"{place} is missing") from error
-        if "shape" in parents[2:]:
-            raise FeynkacError(f"{'.'.join(parents[:3])}: sizes are whole numbers or constants' names") from error
-        cause = "expected a table" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
-        raise FeynkacError(f"{place}: {cause.removeprefix('Value error, ')}") from error
+        raise FeynkacError(_describe(fault)) from error
+
+
+def _describe(fault: Any) -> str:
+    *parents, key = (str(part) for part in fault["loc"])
+    place = _place([*parents, key])
+    if fault["type"] == "extra_forbidden":
+        return f"{place}: unknown key; {suggest(key, _section(parents).model_fields)}"
+    if fault["type"] == "missing":
+        return f"{place} is missing"
+    if "shape" in parents[2:]:
+        return f"{_place(parents[: parents.index('shape', 2) + 1])}: sizes are whole numbers or constants' names"
+    if place == "events":
+        too_many = f"there are more than {MAX_EVENTS}, which is the limit; one event may have many dates"
+        return f"events: {too_many if fault['type'] == 'too_long' else 'expected a list of tables; write [[events]]'}"
+    cause = "expected a table" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
+    return f"{place}: {cause.removeprefix('Value error, ')}"
+
+
+def _place(keys: list[str]) -> str:
+    if keys[0] == "events" and len(keys) > 1:
+        keys = [f"events[{keys[1]}]", *keys[2:]]
+    return ".".join(keys)
+
+
+def _section(keys: list[str]) -> type[Section]:
+    if keys[:1] == ["events"]:
+        return Event if len(keys) == 2 else Draw
+    sections: dict[str, type[Section]] = {"": Document, "time": Time, "equation": Equation, "training": Training}
+    return sections.get(".".join(keys), Entry)

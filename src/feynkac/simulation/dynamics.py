@@ -38,7 +38,14 @@ class Dynamics:
         return (diffusion * np.eye(len(state))).sum(axis=1) if self.structure.diagonal else diffusion
 
     def correlate(self, state: State, elapsed: Time, normals: Array) -> Array:
-        """Independent normals → normals with the problem's correlation."""
+        """Independent normals → normals with the problem's correlation, one for each column of the diffusion."""
+        normals, noisy = self._correlated(state, elapsed, normals), self.equation.noisy
+        if len(noisy) in (0, len(state)):
+            return normals
+        driven = np.isin(np.arange(len(state)), noisy)
+        return jnp.where(driven, normals[np.maximum(np.cumsum(driven) - 1, 0)], 0.0)
+
+    def _correlated(self, state: State, elapsed: Time, normals: Array) -> Array:
         if not self.correlated:
             return normals
         factor = self._factorise(state, elapsed) if self._factor is None else self._factor

@@ -36,6 +36,9 @@ class Grid(Protocol):
 
     def span(self, ends: Any) -> Span: ...
 
+    def due(self, ends: Any) -> Float[Array, " calendars"]:
+        """Each calendar's date at the step's end, or NaN."""
+
 
 class EvenGrid:
     def __init__(self, horizon: Scalar, steps: Index | None):
@@ -48,19 +51,26 @@ class EvenGrid:
     def span(self, ends: Scalar) -> Span:
         return Span(ends, ends + self.length, self.length)
 
+    def due(self, ends: Scalar) -> Float[Array, "0"]:
+        return jnp.zeros(0)
+
 
 class DatedGrid:
     """Steps between given times. A coefficient may jump at any of them, so each step reads it just inside its ends."""
 
     length: Scalar | None = None
 
-    def __init__(self, horizon: Scalar, steps: Index | None, times: Float[Array, " times"]):
+    def __init__(self, horizon: Scalar, steps: Index | None, times: Float[Array, "times 1+calendars"]):
+        """As `Timetable.times` gives them."""
         self.steps, self._times, self._inset = steps, times, INSET * horizon
 
-    def ends(self, index: Index) -> Float[Array, "2"]:
+    def ends(self, index: Index) -> Float[Array, "2 1+calendars"]:
         return jax.lax.dynamic_slice_in_dim(self._times, index, 2)
 
-    def span(self, ends: Float[Array, "2"]) -> Span:
-        length = ends[1] - ends[0]
-        inset = jnp.minimum(self._inset, length / 2)
-        return Span(ends[0] + inset, ends[1] - inset, length)
+    def span(self, ends: Float[Array, "2 1+calendars"]) -> Span:
+        start, end = ends[:, 0]
+        inset = jnp.minimum(self._inset, (end - start) / 2)
+        return Span(start + inset, end - inset, end - start)
+
+    def due(self, ends: Float[Array, "2 1+calendars"]) -> Float[Array, " calendars"]:
+        return ends[1, 1:]

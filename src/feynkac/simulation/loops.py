@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from feynkac.simulation.graph import Graph, Node, TooLarge, assemble, compute, value_of
 
@@ -68,3 +69,39 @@ def loop(count: int | Array, body: Callable[[Carry, Any], Carry], carry: Carry, 
         return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, feed(i)), carry)
     numbers = jax.lax.fori_loop(0, count, lambda i, numbers: rewritten(numbers + _split(feed(i))), _split(carry))
     return rewritten.join(numbers)
+
+
+def repeat(
+    body: Callable[[Carry, Any], Carry],
+    carry: Carry,
+    feed: Callable[[Array], Any],
+    unfinished: Callable[[Carry], Array],
+) -> Carry:
+    """The same while the carry is `unfinished` on any of the paths that run together. `body` must leave others be."""
+    try:
+        rewritten = _OnNumbers(body, carry, jax.eval_shape(feed, jnp.int32(0)))
+    except TooLarge:
+        return _while_any(lambda i, carry: body(carry, feed(i)), carry, unfinished)
+    numbers = _while_any(
+        lambda i, numbers: rewritten(numbers + _split(feed(i))),
+        _split(carry),
+        lambda numbers: unfinished(rewritten.join(numbers)),
+    )
+    return rewritten.join(numbers)
+
+
+def _while_any(body: Callable[[Array, Carry], Carry], carry: Carry, unfinished: Callable[[Carry], Array]) -> Carry:
+    """Mapped, `while_loop` alone would give each path an index of its own, and so its own copy of all that is fed."""
+    return jax.lax.while_loop(
+        lambda now: _on_any_path(unfinished(now[1])), lambda now: (now[0] + 1, body(*now)), (jnp.int32(0), carry)
+    )[1]
+
+
+@custom_vmap
+def _on_any_path(flags: Array) -> Array:
+    return flags.any()
+
+
+@_on_any_path.def_vmap
+def _over_paths(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _on_any_path(flags), False

@@ -1,32 +1,34 @@
 """The Feynman-Kac functional: the number along one path whose mean is u."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from feynkac.problem.equation import Equation, Point, Scalar, State
+from feynkac.problem.equation import Equation, Point, Scalar
+from feynkac.problem.events import Event
+from feynkac.problem.formula import Scope
+from feynkac.simulation import jumps
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.effects import effects_of
-from feynkac.simulation.effects.base import Outcome, Step
-from feynkac.simulation.grid import Grid, Index
+from feynkac.simulation.event_structure import jumps_commute
+from feynkac.simulation.grid import Grid, Index, Span
 from feynkac.simulation.loops import call, loop
-from feynkac.simulation.noise import Channel, Noise, Normals
+from feynkac.simulation.noise import AtEnd, Channel, Noise, Normals
 from feynkac.simulation.schemes import choose_scheme
-from feynkac.simulation.structure import UNBIASED, Structure
+from feynkac.simulation.schemes.exact import Straight
+from feynkac.simulation.stepping import Path, Stepper
+from feynkac.simulation.structure import Structure
+from feynkac.simulation.survival import Survival, find_thresholds
 
 Result = TypeVar("Result")
+Due = Array
+"""Each calendar's date at a step's end, or NaN."""
 
-
-class Path(NamedTuple):
-    state: State
-    weight: Scalar | None = None
-    """The discount so far, times the chance of not having ended. None if there are no effects."""
-    collected: Scalar | None = None
-    """What effects have added to u so far."""
-    memories: tuple[Any, ...] = ()
-    """One for each effect."""
+# Roughly the operations of a step that go to finding its next jump, and to conditioning it on survival.
+_WORK_OF_JUMPS, _WORK_OF_SURVIVAL = 40, 80
 
 
 class Parts:
@@ -35,13 +37,23 @@ class Parts:
     def __init__(self, equation: Equation, structure: Structure, scheme: str | None):
         self.equation, self.structure = equation, structure
         self.scheme, self.effects = choose_scheme(equation, structure, scheme), effects_of(equation)
+        self.dated = [event for event in equation.events if event.calendar is not None]
+        self.thresholds = find_thresholds(equation, structure, self.scheme)
+        self.jumps_commute = jumps_commute(equation)
         intervals, width = self.scheme.draws(equation, structure)
-        self.noise = Noise(intervals, [Channel("scheme", width), *(c for each in self.effects for c in each.channels)])
-        self.effects_order = min((each.order(equation, structure) for each in self.effects), default=UNBIASED)
+        self.effects_channels = [channel for each in self.effects for channel in each.channels]
+        draws = [AtEnd(event.place, event.width) for event in self.dated if event.width]
+        self.noise = Noise(
+            intervals, [Channel("scheme", width), *self.effects_channels, *draws, *jumps.channels(equation)]
+        )
+        orders = [each.order(equation, structure) for each in self.effects]
+        self.effects_order = min([*orders, jumps.order(equation, structure)])
         self.order = min(self.scheme.order(equation, structure), self.effects_order)
         """The weak order that can be relied on."""
         self.fewest_steps = max((each.fewest_steps for each in self.effects), default=1)
         self.work = self.scheme.work(equation, structure) + sum(each.work for each in self.effects)
+        self.work += sum(term.operations for event in equation.events for term in event.written.values())
+        self.work += _WORK_OF_JUMPS * bool(equation.jumps) + (self.work + _WORK_OF_SURVIVAL) * bool(self.thresholds)
         self.numbers = self.scheme.numbers(equation, structure)
 
     def dynamics(self, point: Point) -> Dynamics:
@@ -51,61 +63,90 @@ class Parts:
 class Follower:
     """Follows the paths of one point on one grid. What all of them share is worked out once."""
 
-    def __init__(self, parts: Parts, dynamics: Dynamics, grid: Grid):
-        self.dynamics, self.grid, self.noise = dynamics, grid, parts.noise
-        self.scheme, self.effects = parts.scheme(dynamics), [effect(dynamics) for effect in parts.effects]
+    def __init__(self, parts: Parts, dynamics: Dynamics, grid: Grid, causes: list[str] | None = None):
+        """For `causes`, see `Stepper`."""
+        self.parts, self.dynamics, self.grid, self.noise = parts, dynamics, grid, parts.noise
+        self.stepper = Stepper(dynamics, parts.scheme, parts.effects, causes)
+        self.scheme = self.stepper.scheme
         self.prepared = None if grid.length is None else self.scheme.prepare(grid.length)
+        self._survival = None
+        if parts.thresholds and causes is None and isinstance(self.scheme, Straight):
+            self._survival = Survival(parts.thresholds, self.scheme)
 
     def follow(
         self, normals: Callable[[Index], Normals], mirror: Array | None, finish: Callable[[Path], Result]
     ) -> Result:
         """`finish` of the path whose step i is driven by `normals(i)`, reflected along the unit vector `mirror`."""
+        path_jumps = self._jumps(normals) if self.dynamics.equation.jumps else None
+        jumps_last = self.parts.jumps_commute and not self.parts.dated
 
-        def advance(path: Path, given: tuple[Any, Normals]) -> Path:
-            return self._advance(path, *given, mirror)
+        def advance(now: tuple[Path, Any], given: tuple[Any, Normals]) -> tuple[Path, Any]:
+            (path, waiting), span, due = now, self.grid.span(given[0]), self.grid.due(given[0])
+            own, others = self.noise.split(given[1])
+            if mirror is not None:
+                own -= (own @ mirror)[:, None] * (2 * mirror)
+            if path_jumps is None or jumps_last:
+                return self._advance(path, span, due, own, others), waiting
+            if self.parts.jumps_commute:
+                path, brownian = self.stepper.move(path, span, own, others, self._prepared(span)), None
+            else:
+                brownian = own, {channel.name: others[channel.name] for channel in self.parts.effects_channels}
+            path, waiting = path_jumps.cross(path, waiting, span, brownian, first=self.grid.steps is None)
+            return self._on_dates(path, due, others), waiting
 
         def feed(index: Index) -> tuple[Any, Normals]:
             return self.grid.ends(index), normals(index)
 
-        path = self._begin()
+        def end(now: tuple[Path, Any]) -> Result:
+            if path_jumps is None or not jumps_last:
+                return finish(now[0])
+            horizon = self.dynamics.horizon
+            return finish(
+                path_jumps.cross(now[0], path_jumps.begin(), Span(0 * horizon, horizon, horizon), None, True)[0]
+            )
+
+        start = self.stepper.begin(), None if path_jumps is None or jumps_last else path_jumps.begin()
         if self.grid.steps is None:
-            return call(lambda given: finish(advance(path, given)), feed(jnp.int32(0)))
-        return call(finish, loop(self.grid.steps, advance, path, feed))
+            return call(lambda given: end(advance(start, given)), feed(jnp.int32(0)))
+        return call(end, loop(self.grid.steps, advance, start, feed))
 
-    def _begin(self) -> Path:
-        if not self.effects:
-            return Path(self.dynamics.start)
-        outcome, memories = Outcome(self.dynamics.start), []
-        for effect in self.effects:
-            outcome, memory = effect.begin(outcome)
-            memories.append(memory)
-        one = jnp.ones((), outcome.state.dtype)
-        return Path(outcome.state, one * outcome.factor, one * outcome.earned, tuple(memories))
+    def _prepared(self, span: Span) -> Any:
+        return self.scheme.prepare(span.length) if self.grid.length is None else self.prepared
 
-    def _advance(self, path: Path, ends: Any, normals: Normals, mirror: Array | None) -> Path:
-        span, (own, others) = self.grid.span(ends), self.noise.split(normals)
-        if mirror is not None:
-            own -= (own @ mirror)[:, None] * (2 * mirror)
-        prepared = self.scheme.prepare(span.length) if self.grid.length is None else self.prepared
-        outcome = Outcome(self.scheme.step(path.state, span, own, prepared))
-        if path.weight is None or path.collected is None:
-            return Path(outcome.state)
-        step, memories = Step(span, path.state, others), []
-        for effect, memory in zip(self.effects, path.memories, strict=True):
-            outcome, memory = effect.act(step, outcome, memory)
-            memories.append(memory)
-        if outcome.goes_on is True:
-            collected = path.collected + path.weight * outcome.earned
-            return Path(outcome.state, path.weight * outcome.factor, collected, tuple(memories))
-        # A path that has ended stays put, whatever its coefficients come to afterwards.
-        alive = path.weight != 0
-        goes_on = alive & outcome.goes_on
-        return Path(
-            jnp.where(goes_on, outcome.state, path.state),
-            jnp.where(goes_on, path.weight * outcome.factor, 0.0),
-            path.collected + jnp.where(alive, path.weight * outcome.earned, 0.0),
-            tuple(memories),
-        )
+    def _jumps(self, normals: Callable[[Index], Normals]) -> jumps.Jumps:
+        """Their numbers are of the whole path, and so the same on every grid."""
+        first, steps = self.noise.split(normals(jnp.int32(0)))[1], self.grid.steps
+        leading = first["jumps"]
+        if steps is not None:
+            total = jax.lax.fori_loop(1, steps, lambda i, sum: sum + self.noise.split(normals(i))[1]["jumps"], leading)
+            leading = total / jnp.sqrt(jnp.maximum(steps, 1).astype(total.dtype))
+        return jumps.Jumps(self.stepper, leading, first["seed"])
+
+    def _advance(self, path: Path, span: Span, due: Due, own: Normals, others: Mapping[str, Array]) -> Path:
+        prepared = self._prepared(span)
+
+        def onward(path: Path, own: Normals) -> Path:
+            return self._on_dates(self.stepper.move(path, span, own, others, prepared), due, others)
+
+        if self._survival is None:
+            return onward(path, own)
+        assert path.weight is not None
+        is_due, clocks = self._date(self._survival.thresholds.event, due)
+        stops, goes_on = self._survival.split(path.state, span, own, prepared, is_due, clocks)
+        stopped = onward(path._replace(weight=path.weight * stops.chance), stops.normals)
+        return onward(path._replace(weight=path.weight * goes_on.chance, collected=stopped.collected), goes_on.normals)
+
+    def _on_dates(self, path: Path, due: Due, others: Mapping[str, Array]) -> Path:
+        for event in self.parts.dated:
+            is_due, clocks = self._date(event, due)
+            path = self.stepper.happen(path, event, is_due, others.get(event.place, jnp.zeros(0)), clocks)
+        return path
+
+    def _date(self, event: Event, due: Due) -> tuple[Array, Scope]:
+        """Whether it is one of the event's, and the clocks then."""
+        assert event.calendar is not None
+        date = due[event.calendar]
+        return date == date, self.dynamics.equation.calendars[event.calendar].clocks(date, self.dynamics.horizon)
 
 
 def path_value(dynamics: Dynamics, path: Path) -> Scalar:

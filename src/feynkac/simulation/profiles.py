@@ -41,6 +41,12 @@ class Cells(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each one's number on its line."""
+        counts = np.bincount(self.line)
+        return np.arange(len(self.line)) - (np.cumsum(counts) - counts)[self.line]
+
     def where(self, chosen: np.ndarray) -> "Cells":
         return Cells(*(part[chosen] for part in self))
 

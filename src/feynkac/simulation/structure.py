@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -79,34 +79,32 @@ class Structure:
     variance: int | None = None
     """The component, if there is one, whose square root times a constant is every entry of the diffusion."""
 
+    @property
+    def still(self) -> np.ndarray:
+        """Which components have neither drift nor noise, so that only events change them."""
+        rows = zip(self.drift, self.diffusion, strict=True)
+        return np.array([not (drift.degrees or noise.degrees) for drift, noise in rows])
+
+
+def coefficients(equation: Equation, point: Array, state: Array, elapsed: Array) -> list[Array]:
+    """In the order of `_KEYS`."""
+    scope = equation.scope(point, state, elapsed)
+    matrices = [equation.terms[key](scope) if key in equation.terms else 0.0 for key in ("diffusion", "correlation")]
+    scalars = [equation.scalar(key, scope) for key in ("killing", "source")]
+    return [equation.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
+
 
 def analyse(equation: Equation) -> Structure:
-    def coefficients(point: Array, state: Array, elapsed: Array) -> list[Array]:
-        scope = equation.scope(point, state, elapsed)
-        matrices = [
-            equation.terms[key](scope) if key in equation.terms else 0.0 for key in ("diffusion", "correlation")
-        ]
-        scalars = [equation.scalar(key, scope) for key in ("killing", "source")]
-        return [equation.drift(scope), *(jnp.asarray(matrix, float) for matrix in matrices), *scalars]
-
     n = equation.dimension
-    shapes = [jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in [(len(equation.columns),), (n,), ()]]
     try:
-        graph = Graph(coefficients, *shapes, limit=_MOST_OPERATIONS)
+        graph = graph_of(equation, partial(coefficients, equation))
     except TooLarge:
         return _from_names(equation)
 
     point, state, elapsed = graph.inputs
     facts = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
     facts[elapsed.item()] = Dependence(0b01, clock=True)
-
-    def fact(entry: Any) -> Dependence:
-        return facts[entry] if isinstance(entry, Node) else Dependence(int(entry != 0))
-
-    for node in graph.nodes:
-        if node not in facts:
-            facts[node] = _derive(node, [fact(argument) for argument in node.arguments])
-
+    fact = propagate(graph, facts)
     drift, diffusion, correlation, killing, source = graph.outputs
     rows = diffusion if diffusion.ndim == 2 else np.broadcast_to(diffusion, (n,))[:, None]
     diagonal = diffusion.ndim < 2 or (
@@ -131,6 +129,7 @@ def analyse(equation: Equation) -> Structure:
 
     noise, powers = union(map(fact, diffusion.flat)), _powers(graph.needed(diffusion.flat), fact)
     proportional = all(powers.get(entry) == 0.5 for entry in diffusion.flat if fact(entry).degrees)
+    moving = sum(1 << i for i, row in enumerate(rows) if any(fact(entry).degrees for entry in (drift[i], *row)))
     return Structure(
         drift=[fact(entry) for entry in drift],
         diffusion=[union(map(fact, row)) for row in rows],
@@ -144,10 +143,29 @@ def analyse(equation: Equation) -> Structure:
         jumping=frozenset(
             key
             for key, output in zip(_KEYS, graph.outputs, strict=True)
-            if any(node.operation in JUMPS and facts[node].states for node in graph.needed(output.flat))
+            if any(node.operation in JUMPS and facts[node].states & moving for node in graph.needed(output.flat))
         ),
         variance=noise.states.bit_length() - 1 if proportional and noise.states.bit_count() == 1 else None,
     )
+
+
+def graph_of(equation: Equation, function: Callable[[Array, Array, Array], Any]) -> Graph:
+    """Of a function of a point, a state and the time elapsed."""
+    shapes = [(len(equation.columns),), (equation.dimension,), ()]
+    arguments = (jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in shapes)
+    return Graph(function, *arguments, limit=_MOST_OPERATIONS)
+
+
+def propagate(graph: Graph, facts: dict[Node, Dependence]) -> Callable[[Any], Dependence]:
+    """Add every node to `facts`, which holds the leaves that vary. The result looks up a node or a constant."""
+
+    def fact(entry: Any) -> Dependence:
+        return facts[entry] if isinstance(entry, Node) else Dependence(int(entry != 0))
+
+    for node in graph.nodes:
+        if node not in facts:
+            facts[node] = _derive(node, [fact(argument) for argument in node.arguments])
+    return fact
 
 
 def _from_names(equation: Equation) -> Structure:

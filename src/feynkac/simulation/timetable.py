@@ -1,6 +1,5 @@
-"""Where a path's steps must end: on every switch in time, and often enough within every pulse and wave."""
+"""Where a path's steps must end: on every date and switch in time, and often enough within every pulse and wave."""
 
-import math
 from functools import cache
 
 import jax
@@ -11,13 +10,16 @@ from jaxtyping import Array, Float
 from feynkac.batches import in_batches
 from feynkac.errors import NumericalError
 from feynkac.problem.equation import Equation, Point, Scalar, State
-from feynkac.simulation.graph import TooLarge
+from feynkac.simulation.dates import Dates, Due
+from feynkac.simulation.graph import JUMPS, TooLarge
 from feynkac.simulation.profiles import Cells, Profile, TooManyCells
 from feynkac.simulation.structure import Structure
 
 MAX_CELLS = 4096
 
 Points = Float[np.ndarray, "points columns"]
+Times = Float[np.ndarray, "*points steps+1 1+calendars"]
+"""At the ends of steps: the time elapsed, and each calendar's date as written, or NaN if it has none there."""
 
 _MOST_OPERATIONS = 500_000
 _CELLS_AT_ONCE = 2**21
@@ -35,13 +37,13 @@ class Timetable:
         self._ticking = np.array(
             [bool(drift.constant and drift.degrees and not noise.degrees) for drift, noise in rows]
         )
-        owners = np.repeat(list(equation.states), [math.prod(shape) for shape in equation.states.values()])
-        clocks = {"t", "elapsed", *owners[self._ticking].tolist()}
-        self._keys = [key for key, term in equation.along_paths.items() if term.reads & clocks]
+        self._dates = Dates(equation) if equation.calendars else None
+        clocks = {"t", "elapsed", *equation.owners[self._ticking].tolist()}
+        self._terms = [term for term in equation.along_paths if term.reads & clocks]
         self.probed = False
         """Whether they are beyond interval arithmetic, so that only probes can show how they vary."""
         self._probe = jax.jit(lambda points: jax.lax.map(self._steps_by_probes, points))
-        if self._keys:
+        if self._terms:
             try:
                 profile = Profile(self._on_line, len(equation.columns) + 1, 1, _MOST_OPERATIONS)
                 self.probed = profile.opaque
@@ -52,32 +54,34 @@ class Timetable:
     @property
     def uneven(self) -> bool:
         """Whether steps follow `times`. If not, they are evenly spaced."""
-        return self._profile is not None
+        return bool(self._profile or self._dates)
 
     @property
-    def has_dates(self) -> bool:
-        return bool(self._profile and (self._profile.switches or self._profile.knots.size))
+    def jumps_in_time(self) -> bool:
+        """Whether a coefficient may, so that a step must tell one side of that time from the other."""
+        profile = self._profile
+        return bool(profile and (any(node.operation in JUMPS for node in profile.switches) or profile.knots.size))
 
     def fewest_steps(self, points: Points) -> np.ndarray:
         fewest = np.ones(len(points), int)
         if self.uneven:
             # A few points first, so that a refusal does not wait for all.
-            self._cells(points[:8])
+            if self._profile:
+                self._cells(points[:8])
             parts = np.array_split(points, -(-len(points) * MAX_CELLS // _CELLS_AT_ONCE))
-            fewest = np.concatenate([np.bincount(self._cells(part).line) for part in parts])
+            fewest = np.concatenate([np.bincount(self._cells(part)[0].line) for part in parts])
         return np.maximum(fewest, in_batches(self._probe, points, sizes=[1, 16])) if self.probed else fewest
 
-    def times(self, points: Points, steps: int) -> Float[np.ndarray, "points steps+1"]:
+    def times(self, points: Points, steps: int) -> Times:
         """Raises `TooFewSteps` unless each cell can have one.
 
         Half of the others go to the cells evenly and half by their length, so that all are refined as `steps` grows.
         """
-        cells = self._cells(points)
+        cells, due = self._cells(points)
         counts = np.bincount(cells.line)
         if counts.max() > steps:
             raise TooFewSteps(int(counts.max()))
-        ranks = np.arange(len(cells.line)) - (np.cumsum(counts) - counts)[cells.line]
-        own = counts[cells.line]
+        ranks, own = cells.ranks, counts[cells.line]
 
         def spare_before(rank: np.ndarray, place: np.ndarray) -> np.ndarray:
             return np.round((rank / own + place) / 2 * (steps - own)).astype(int)
@@ -85,13 +89,32 @@ class Timetable:
         each = 1 + spare_before(ranks + 1, cells.high) - spare_before(ranks, cells.low)
         within = np.arange(each.sum()) - np.repeat(np.cumsum(each) - each, each)
         shares = np.repeat(cells.low, each) + within * np.repeat((cells.high - cells.low) / each, each)
-        return self._horizons(points)[:, None] * np.column_stack([shares.reshape(-1, steps), np.ones(len(points))])
+        times = np.full((len(points), steps + 1, 1 + due.shape[1]), np.nan)
+        times[:, :-1, 0], times[:, -1, 0] = shares.reshape(-1, steps), 1
+        times[..., 0] *= self._horizons(points)[:, None]
+        times[cells.line, np.cumsum(each) - steps * cells.line, 1:] = due
+        return times
 
     def _horizons(self, points: Points) -> np.ndarray:
         return np.asarray(self.equation.horizon(points.T), float)  # type: ignore[arg-type]
 
-    def _cells(self, points: Points) -> Cells:
-        assert self._profile
+    def _cells(self, points: Points) -> tuple[Cells, Due]:
+        cells = self._cells_of_coefficients(points)
+        if self._dates is None:
+            return cells, np.zeros((len(cells.line), 0))
+        cells, due = self._dates.cut(points, self._horizons(points), cells)
+        if (counts := np.bincount(cells.line)).max() > MAX_CELLS:
+            places = " and ".join(calendar.dates.place for calendar in self.equation.calendars)
+            raise NumericalError(
+                f"{places}: a path from {self.equation.box.describe(points[counts.argmax()])} meets "
+                f"{counts.max():,} dates, and the limit is {MAX_CELLS:,}; shorten t, or watch a barrier all the time "
+                "with inside"
+            )
+        return cells, due
+
+    def _cells_of_coefficients(self, points: Points) -> Cells:
+        if self._profile is None:
+            return Cells(np.arange(len(points)), np.zeros(len(points)), np.ones(len(points)))
         horizons, knots = self._horizons(points)[:, None], self._profile.knots
         # A table may be read by the time elapsed or by the time left. A long one is left to the probes.
         with np.errstate(all="ignore"):
@@ -101,7 +124,7 @@ class Timetable:
             return self._profile.cells(fixed, ends, MAX_CELLS, np.hstack([shares, 1 - shares]))
         except TooManyCells as error:
             raise NumericalError(
-                f"{' or '.join(f'equation.{key}' for key in self._keys)} changes too often in time at "
+                f"{' or '.join(term.place for term in self._terms)} changes too often in time at "
                 f"{self.equation.box.describe(points[error.line])}: it needs more than {MAX_CELLS:,} time steps; "
                 "shorten t, or put the mean of a fast oscillation in its place"
             ) from error
@@ -117,9 +140,8 @@ class Timetable:
         scope = equation.scope(point, state, elapsed)
         # Without its floor at 0, so that a switch on t is seen to be affine.
         scope = {**scope, "t": scope["horizon"] - elapsed}
-        return [
-            jnp.ravel(equation.walls(scope) if key == "inside" else equation.terms[key](scope)) for key in self._keys
-        ]
+        inside = equation.terms.get("inside")
+        return [jnp.ravel(equation.walls(scope) if term is inside else term(scope)) for term in self._terms]
 
     def _steps_by_probes(self, point: Point) -> Array:
         """The power of 2 from which on no probe lies far outside the values at the ends of its step."""
@@ -146,12 +168,20 @@ class TooFewSteps(Exception):
         self.needed = needed
 
 
-def subdivided(times: np.ndarray, factor: int) -> np.ndarray:
+def subdivided(times: Times, factor: int) -> Times:
     """With each step cut into equal parts."""
     if factor == 1 or not times.size:
         return times
-    inner = times[..., :-1, None] + np.diff(times)[..., None] * (np.arange(factor) / factor)
-    return np.concatenate([inner.reshape(*times.shape[:-1], -1), times[..., -1:]], axis=-1)
+    elapsed = times[..., 0]
+    inner = elapsed[..., :-1, None] + np.diff(elapsed)[..., None] * (np.arange(factor) / factor)
+    finer = np.full((*times.shape[:-2], factor * (times.shape[-2] - 1) + 1, times.shape[-1]), np.nan)
+    finer[..., :-1, 0], finer[..., ::factor, :] = inner.reshape(*elapsed.shape[:-1], -1), times
+    return finer
+
+
+def padded_times(times: Times, steps: int = MAX_CELLS) -> Times:
+    """With room for a multiple of these steps, since each shape is compiled anew."""
+    return np.pad(times, [*[(0, 0)] * (times.ndim - 2), (0, -(times.shape[-2] - 1) % steps), (0, 0)])
 
 
 @cache

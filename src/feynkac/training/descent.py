@@ -56,9 +56,9 @@ class Descent:
 
     def _values(self, weights: Weights, points: Array, training: bool) -> tuple[Array, Weights]:
         form = self.plan.form
-        features = jax.vmap(lambda point: form.features(self.task, point))(points)
-        outputs, statistics = self.plan.network.forward(weights, features.astype(jnp.float32), training)
-        values = jax.vmap(lambda point, row: form.combine(self.task, point, row))(points, outputs.astype(points.dtype))
+        readings = jax.vmap(partial(form.read, self.task))(points)
+        outputs, statistics = self.plan.network.forward(weights, readings.features.astype(jnp.float32), training)
+        values = jax.vmap(partial(form.combine, self.task))(points, readings, outputs.astype(points.dtype))
         return values, statistics
 
     def loss(self, weights: Weights, statistics: Weights, batch: Chunk) -> tuple[Array, Weights]:

@@ -10,10 +10,12 @@ import numpy as np
 from feynkac import hardware
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_box
+from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
 from feynkac.estimation.tails import check_labels
 from feynkac.model.form import Form
+from feynkac.model.local_form import LocalForm
 from feynkac.model.record import Labels
 from feynkac.networks.multilevel import Network
 from feynkac.problem.hints import Task
@@ -33,7 +35,7 @@ _LARGE_OFFSET = 200
 class Plan:
     labels: Labels
     network: Network
-    form: Form
+    form: Form | LocalForm
     batch: int
     """Over all devices."""
     rate: float
@@ -58,7 +60,11 @@ def paper_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan
     equation, double = task.equation, _needs_double(task)
     unbiased = simulator_for(equation, None, double).unbiased
     simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
-    labels = Labels(simulator.scheme.name, settings.sde_steps or (1 if simulator.unbiased else 25), 1, double, None)
+    points = draw_inside(equation, mixed_points, 128, rng)
+    check_jumps(simulator, points)
+    steps = settings.sde_steps or (1 if simulator.unbiased else 25)
+    steps = max(steps, int(simulator.timetable.fewest_steps(points).max()))
+    labels = Labels(simulator.scheme.name, steps, 1, double, None)
     inputs = len(equation.box.free)
     network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
     batch = settings.batch or 1024 * hardware.current().batch * jax.device_count()
@@ -79,13 +85,18 @@ def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Pl
 
 def _needs_double(task: Task) -> bool:
     """Python functions are only traced in 64 bits, and 32 cannot tell one side of a date from the other."""
-    return bool(task.equation.functions) or simulator_for(task.equation, None, False).timetable.has_dates
+    equation = task.equation
+    on_dates = [term for event in equation.events if not event.rate for term in event.written.values()]
+    if equation.functions or any(term.reads & {"t", "elapsed"} for term in on_dates):
+        return True
+    return simulator_for(equation, None, False).timetable.jumps_in_time
 
 
 def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
     equation, chosen = task.equation, task.hints
     simulator = simulator_for(equation, settings.scheme, double)
     points = draw_inside(equation, mixed_points, 128, rng)
+    check_jumps(simulator, points)
     if fixed := settings.sde_steps or chosen.sde_steps:
         steps, bias = max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
     else:
@@ -110,7 +121,7 @@ def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Genera
     pilot = source.draw(uniform_points, source.size, rng)
     form = fit_form(task, simulator, pilot, source.simulate(pilot, rng).values, rng)
     check_labels(simulator, in_groups(points), steps, form.deviation, simulator.layout(256, steps, SHARING))
-    return Plan(labels, replace(network, outputs=form.outputs), form, batch, rate)
+    return Plan(labels, replace(network, inputs=form.inputs(task), outputs=form.outputs), form, batch, rate)
 
 
 def _effort(settings: Settings) -> float:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +13,13 @@ from feynkac.errors import FeynkacError
 from feynkac.estimation.simulator import Simulator
 from feynkac.estimation.steps import robust_scale
 from feynkac.model.form import MOST_SEPARATE, Form, anchor_scope, knows_initial, own_features
-from feynkac.model.rounding import CannotRound, rounded_initial
+from feynkac.model.local_form import LocalForm
+from feynkac.model.rounding import SHARP, CannotRound, rounded_initial
 from feynkac.precision import precision
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
-
-# No shift, and a width that is next to nothing.
-_SHARP: Any = (0.0, 1e-15)
+from feynkac.training.local_scales import fit_local_form, suits_local_form
 
 
 def _feature_scales(task: Task, rng: np.random.Generator) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -43,7 +41,7 @@ def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
 
     def both(point: Array) -> tuple[Array, Array]:
         scope = anchor_scope(equation, point)
-        return equation.scalar("initial", scope), rounded_initial(equation, scope, lambda _: _SHARP)
+        return equation.scalar("initial", scope), rounded_initial(equation, scope, lambda _: SHARP)
 
     try:
         with precision(simulator.double):
@@ -56,10 +54,12 @@ def _can_anchor(simulator: Simulator, points: np.ndarray) -> bool:
 
 def fit_form(
     task: Task, simulator: Simulator, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator
-) -> Form:
+) -> Form | LocalForm:
     """From a pilot of labelled points."""
-    equation = simulator.equation
-    anchored = not task.hints.output and knows_initial(equation) and _can_anchor(simulator, points[:1024])
+    equation, local = simulator.equation, suits_local_form(task)
+    # Just before a date at the very end, u is not near the initial function.
+    anchored = not (local or task.hints.output or equation.calendars) and knows_initial(equation)
+    anchored = anchored and _can_anchor(simulator, points[:1024])
 
     def read(point: Array, state: Array | None) -> tuple[Array, Array, Array]:
         scope = anchor_scope(equation, point) if state is None else equation.scope(point, state, 0.0)
@@ -67,7 +67,7 @@ def fit_form(
 
         def note(switch: Array) -> tuple[Array, Array]:
             switches.append(jnp.ravel(switch)[: None if switch.size <= MOST_SEPARATE else 1])
-            return _SHARP
+            return SHARP
 
         initial = rounded_initial(equation, scope, note) if anchored else jnp.zeros(())
         return (
@@ -94,6 +94,8 @@ def fit_form(
     if task.hints.features:
         centres, spreads = _feature_scales(task, rng)
         form = replace(form, centres=centres, spreads=spreads)
+    if local:
+        return fit_local_form(task, simulator, form, points, pilot, rng)
     if not anchored:
         return replace(form, walls=() if form.kind == "output" else walls)
     change = (pilot - here[0]) / np.maximum(points[:, 0] / equation.box.high[0], 0.2)

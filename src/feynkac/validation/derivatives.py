@@ -26,7 +26,9 @@ def derivative_errors(
     model: Model, reference: SimulatedReference | None, deadline: float, rng: np.random.Generator
 ) -> dict[str, DerivativeErrors]:
     box = model.problem.box
-    names = [name for name, input in box.inputs.items() if not input.fixed]
+    names = [name for name, input in box.inputs.items() if not input.fixed and not input.values]
+    if not names:
+        return {}
     count = 4096 // len(names) if reference is None else _TRIPLES * max(1, min(8, 40 // len(names)))
     columns = np.concatenate([rng.choice(box.locate_free(name), count) for name in names])
     centres = draw_inside(model.problem.equation, _away_from_faces, len(columns), rng)
@@ -39,7 +41,8 @@ def derivative_errors(
         with precision(True):
             unit = np.zeros_like(centres)
             unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
-        triples = box.from_unit(unit[:, None] + _BUMP * np.array([-1, 0, 1])[:, None] * along[:, None])
+        bumped = box.from_unit(unit[:, None] + _BUMP * np.array([-1, 0, 1])[:, None] * along[:, None])
+        triples = np.where(along[:, None], bumped, centres[:, None])
         places = triples[np.arange(len(columns)), :, columns]
         found = _differences(model.evaluate(triples.reshape(-1, len(box.columns))).reshape(-1, 3), places)
         truth, noise = _simulated(reference, triples, places, found, deadline)

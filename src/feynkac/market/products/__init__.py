@@ -27,6 +27,7 @@ def _equation(problem: Problem) -> dict[str, Any]:
         "states": list(problem.equation.states),
         "inputs": {name: len(input.shape) for name, input in problem.box.inputs.items()},
         "formulas": {key: spelt(term) for key, term in problem.equation.terms.items()},
+        "events": len(problem.equation.events),
         "starts": {name: spelt(start) for name, start in problem.equation.starts.items()},
     }
 

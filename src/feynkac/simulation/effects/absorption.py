@@ -38,10 +38,14 @@ class Absorption(Effect):
         return "inside" in equation.terms
 
     def begin(self, outcome: Outcome) -> tuple[Outcome, Edge]:
-        edge = self._measure(outcome.state, 0.0)
+        outcome, edge = self.after_jump(outcome, 0.0, None)
+        return outcome._replace(factor=jnp.asarray(outcome.goes_on, outcome.state.dtype), goes_on=True), edge
+
+    def after_jump(self, outcome: Outcome, elapsed: Time, memory: Edge | None) -> tuple[Outcome, Edge]:
+        edge = self._measure(outcome.state, elapsed)
         inside = (edge.gap > 0).all()
-        beyond = jnp.where(inside, 0.0, self.dynamics.scalar("boundary", outcome.state, 0.0))
-        return outcome._replace(factor=inside.astype(beyond.dtype), earned=beyond), edge
+        beyond = jnp.where(inside, 0.0, self.dynamics.scalar("boundary", outcome.state, elapsed))
+        return outcome._replace(goes_on=inside, earned=beyond), edge
 
     def act(self, step: Step, outcome: Outcome, memory: Edge) -> tuple[Outcome, Edge]:
         span, edge = step.span, self._measure(outcome.state, step.span.end)

@@ -64,5 +64,9 @@ class Effect(ABC):
         """What happens at the path's start, and the first memory."""
         return outcome, None
 
+    def after_jump(self, outcome: Outcome, elapsed: Scalar, memory: Any) -> tuple[Outcome, Any]:
+        """What happens when an event may have set the state."""
+        return outcome, memory
+
     @abstractmethod
     def act(self, step: Step, outcome: Outcome, memory: Any) -> tuple[Outcome, Any]: ...

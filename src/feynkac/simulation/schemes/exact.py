@@ -1,7 +1,11 @@
 """Exact sampling, for the coefficients whose transition law is normal or log-normal."""
 
+from abc import abstractmethod
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from feynkac.problem.equation import Equation, Scalar, State
@@ -21,12 +25,30 @@ def _growth(rate: Array) -> Array:
     return jnp.where(rate == 0, 1.0, jnp.expm1(rate) / jnp.where(rate == 0, 1.0, rate))
 
 
-class Normal(Scheme):
-    """Constant noise, with a constant drift or with independent Ornstein-Uhlenbeck components."""
+class Straight(Scheme):
+    """Each component's end rises or falls with its `response` to the normals, which is linear in them."""
 
     name = "exact"
     best_order = UNBIASED
     light = True
+
+    @property
+    def unit(self) -> State:
+        """The state at which the diffusion is read."""
+        return jnp.ones_like(self.dynamics.start)
+
+    def response(self, normals: Array) -> State:
+        return self.dynamics.noise(self.unit, 0.0, normals)
+
+    @abstractmethod
+    def noise_to_reach(
+        self, state: State, components: np.ndarray, levels: Array, span: Span, prepared: Any
+    ) -> tuple[Array, Array | int]:
+        """The responses that take these components to these levels, and the sign of how they move with a larger one."""
+
+
+class Normal(Straight):
+    """Constant noise, with a constant drift or with independent Ornstein-Uhlenbeck components."""
 
     @staticmethod
     def applies(equation: Equation, structure: Structure) -> bool:
@@ -43,16 +65,18 @@ class Normal(Scheme):
 
     def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
         duration, spread = prepared
-        noise = self.dynamics.noise(self.dynamics.start, 0.0, normals[0])
-        return state + duration * self.dynamics.drift(state, 0.0) + spread * noise
+        return state + duration * self.dynamics.drift(state, 0.0) + spread * self.response(normals[0])
+
+    def noise_to_reach(
+        self, state: State, components: np.ndarray, levels: Array, span: Span, prepared: tuple[Array, Array]
+    ) -> tuple[Array, int]:
+        duration, spread = prepared
+        mean = state + duration * self.dynamics.drift(state, 0.0)
+        return (levels - mean[components]) / jnp.broadcast_to(spread, state.shape)[components], 1
 
 
-class Geometric(Scheme):
+class Geometric(Straight):
     """Each component's drift and noise are proportional to it."""
-
-    name = "exact"
-    best_order = UNBIASED
-    light = True
 
     @staticmethod
     def applies(equation: Equation, structure: Structure) -> bool:
@@ -62,12 +86,17 @@ class Geometric(Scheme):
 
     def prepare(self, length: Scalar) -> State:
         """The mean change of the logarithm."""
-        ones = jnp.ones_like(self.dynamics.start)
-        return length * (self.dynamics.drift(ones, 0.0) - self.dynamics.variance(ones, 0.0) / 2)
+        return length * (self.dynamics.drift(self.unit, 0.0) - self.dynamics.variance(self.unit, 0.0) / 2)
 
     def step(self, state: State, span: Span, normals: Normals, prepared: State) -> State:
-        noise = self.dynamics.noise(jnp.ones_like(state), 0.0, normals[0])
-        return state * jnp.exp(prepared + jnp.sqrt(span.length) * noise)
+        moved = state * jnp.exp(prepared + jnp.sqrt(span.length) * self.response(normals[0]))
+        return jnp.where(self.dynamics.structure.still, state, moved)
+
+    def noise_to_reach(
+        self, state: State, components: np.ndarray, levels: Array, span: Span, prepared: State
+    ) -> tuple[Array, Array]:
+        growth = jnp.log(jnp.maximum(levels / state[components], 0.0))
+        return (growth - prepared[components]) / jnp.sqrt(span.length), jnp.sign(state[components])
 
 
 class Linear(Scheme):

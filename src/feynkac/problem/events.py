@@ -1,0 +1,179 @@
+"""Events: what happens to a path on given dates, or at random times."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erfc
+from jaxtyping import Array, Float
+
+from feynkac.errors import FeynkacError, located, suggest
+from feynkac.problem import schema
+from feynkac.problem.box import read_shape
+from feynkac.problem.formula import Coefficient, Listed, Scope, is_missing, wrong_shape
+from feynkac.problem.names import check_name
+from feynkac.problem.operations import Value
+
+if TYPE_CHECKING:
+    from feynkac.problem.equation import Equation
+
+MAX_LISTED_DATES = 20_000
+MAX_DRAWS = 1_000
+
+_MEDIANS = {"normal": 0.0, "uniform": 0.5, "exponential": math.log(2)}
+
+
+@dataclass(frozen=True)
+class Draw:
+    law: str
+    shape: tuple[int, ...]
+
+    def of(self, normals: Array) -> Array:
+        """Standard normals → numbers of this law, which rise with them."""
+        if self.law == "uniform":
+            return erfc(normals * -math.sqrt(0.5)) / 2
+        return exponential(normals) if self.law == "exponential" else normals
+
+
+def exponential(normals: Array) -> Array:
+    """With its digits kept at both ends, where rare events lie."""
+    tail = jnp.maximum(erfc(jnp.abs(normals) * math.sqrt(0.5)) / 2, jnp.finfo(normals.dtype).tiny)
+    return jnp.where(normals > 0, -jnp.log(tail), -jnp.log1p(-tail))
+
+
+class Calendar:
+    """The dates of one or more events."""
+
+    def __init__(self, equation: "Equation", dates: Coefficient, as_time_left: bool):
+        self.equation, self.dates, self.as_time_left = equation, dates, as_time_left
+        if others := sorted(dates.reads & {*equation.starts, "elapsed"}):
+            raise FeynkacError(f"{dates.place}: dates are a formula of inputs, and {others[0]} is not one")
+        self.size = math.prod(equation.shape_of(dates))
+        self.fixed: np.ndarray | None = None
+        """The dates as written, if they read no input that varies."""
+        if dates.reads.isdisjoint(["t", "horizon", *(name for name, i in equation.box.inputs.items() if not i.fixed)]):
+            scope = {**equation.constants, **{name: each.low for name, each in equation.box.inputs.items()}}
+            self.fixed = np.ravel(dates(scope))
+            if not np.isfinite(self.fixed).all():
+                raise FeynkacError(f"{dates.place}: the dates are not finite")
+
+    def written(self, point: Array) -> Float[Array, " dates"]:
+        equation = self.equation
+        return jnp.ravel(self.dates(equation.scope(point, equation.start(point), 0.0)))
+
+    def elapsed(self, written: Any, horizon: Any) -> Any:
+        """How long after a path's start these dates come. `Equation.counts` says which of them it meets."""
+        return horizon - written if self.as_time_left else written
+
+    def clocks(self, date: Array, horizon: Array) -> Scope:
+        """On a date. The clock that it is written in reads just that, so that a schedule can switch on it."""
+        other = jnp.where(horizon - date > self.equation.date_tolerance(date.dtype), horizon - date, 0.0)
+        return {"t": date, "elapsed": other} if self.as_time_left else {"t": other, "elapsed": date}
+
+
+class Event:
+    """One entry of `[[events]]`. It has either a `calendar` or a `rate`."""
+
+    calendar: int | None = None
+    """Its number among the equation's."""
+
+    def __init__(self, equation: "Equation", number: int, entry: schema.Event):
+        self.equation, self.place = equation, f"events[{number}]"
+        self.stop = entry.stop
+        self._check_keys(entry)
+        self.draws = {name: self._read_draw(name, law) for name, law in entry.draw.items()}
+        self.width = sum(math.prod(draw.shape) for draw in self.draws.values())
+        """How many normals its draws take."""
+        if self.width > MAX_DRAWS:
+            raise FeynkacError(f"{self.place}.draw: there are {self.width:,} numbers; the limit is {MAX_DRAWS:,}")
+        self.written: dict[str, Coefficient] = {}
+        """All its formulas and functions, by their keys."""
+        self.rate, self.when, self.pay = (self._read(key, getattr(entry, key)) for key in ("rate", "when", "pay"))
+        self.sets: dict[str, Coefficient] = {}
+        for name, term in entry.set.items():
+            if name not in equation.states:
+                raise FeynkacError(f"{self.place}.set: there is no state {name}; {suggest(name, equation.states)}")
+            self.sets[name] = self._read(f"set.{name}", term)
+        if self.rate and (drawn := sorted(self.rate.reads & self.draws.keys())):
+            raise FeynkacError(f"{self.rate.place}: a rate cannot read {drawn[0]}, which is drawn at the jump")
+        self._check_shapes()
+
+    def drawn(self, normals: Float[Array, " width"]) -> dict[str, Value]:
+        """Its random numbers, from at least `width` standard normals."""
+        found, used = {}, 0
+        for name, draw in self.draws.items():
+            found[name] = draw.of(normals[used : (used := used + math.prod(draw.shape))]).reshape(draw.shape)
+        return found
+
+    @property
+    def medians(self) -> dict[str, Value]:
+        """Of its random numbers."""
+        return {name: np.full(draw.shape, _MEDIANS[draw.law]) for name, draw in self.draws.items()}
+
+    def holds(self, scope: Scope) -> Array:
+        return jnp.array(True) if self.when is None else jnp.asarray(self.when(scope)).reshape(()) != 0
+
+    def payment(self, scope: Scope) -> Array:
+        return jnp.asarray(0.0 if self.pay is None else self.pay(scope), float).reshape(())
+
+    def state_after(self, scope: Scope) -> Float[Array, " states"]:
+        return self.equation.stack({**scope, **{name: term(scope) for name, term in self.sets.items()}})
+
+    def _check_keys(self, entry: schema.Event) -> None:
+        timings = [key for key in ("t", "elapsed", "rate") if getattr(entry, key) is not None]
+        if len(timings) != 1:
+            given = f"not {' and '.join(timings)} together" if timings else "to say when it happens"
+            raise FeynkacError(f"{self.place}: give one of t, elapsed and rate, {given}")
+        if entry.pay is None and not entry.set and not entry.stop:
+            raise FeynkacError(f"{self.place}: it does nothing; give pay, set or stop")
+
+    def _read_draw(self, name: str, law: schema.Draw) -> Draw:
+        check_name(f"{self.place}.draw", name)
+        with located(f"{self.place}.draw.{name}"):
+            if name in self.equation.names or name in self.equation.definitions:
+                raise FeynkacError("the name is already in use; choose another")
+            return Draw(law.law, read_shape(law.shape, self.equation.constants) or ())
+
+    def _read(self, key: str, term: Any) -> Any:
+        if term is None:
+            return None
+        self.written[key] = self.equation.coefficient(f"{self.place}.{key}", term, *self.draws)
+        return self.written[key]
+
+    def _check_shapes(self) -> None:
+        draws = {name: draw.shape for name, draw in self.draws.items()}
+        for key, term in self.written.items():
+            if is_missing(term):
+                continue
+            shape = self.equation.shape_of(term, **draws)
+            if key.startswith("set."):
+                self.equation.check_fits_state(term, shape, key.removeprefix("set."))
+            elif math.prod(shape) != 1:
+                remedy = "all, any, min, max or an index" if key == "when" else "sum, mean, max or an index"
+                raise wrong_shape(term, shape, f"one number (reduce it with {remedy})")
+
+
+def read_events(equation: "Equation", entries: list[schema.Event]) -> tuple[list[Event], list[Calendar]]:
+    """Events whose dates are written alike share a calendar."""
+    events: list[Event] = []
+    calendars: list[Calendar] = []
+    numbers: dict[str, int] = {}
+    for number, entry in enumerate(entries):
+        events.append(event := Event(equation, number, entry))
+        for key, dates in _dates(entry):
+            event.calendar = numbers.setdefault(f"{key} {dates}", len(calendars))
+            if event.calendar == len(calendars):
+                place = f"{event.place}.{key}"
+                term = equation.coefficient(place, dates) if isinstance(dates, str) else Listed(place, dates)
+                calendars.append(Calendar(equation, term, key == "t"))
+        if (listed := sum(calendar.size for calendar in calendars)) > MAX_LISTED_DATES:
+            raise FeynkacError(f"{event.place}: the events list {listed:,} dates; the limit is {MAX_LISTED_DATES:,}")
+    return events, calendars
+
+
+def _dates(entry: schema.Event) -> Iterator[tuple[str, Any]]:
+    clocks: Mapping[str, Any] = {"t": entry.t, "elapsed": entry.elapsed}
+    return ((key, dates) for key, dates in clocks.items() if dates is not None)
