@@ -41,7 +41,8 @@ class Kernel:
 
     def __init__(self, parts: Parts, device: hardware.Hardware):
         self.parts, self._device = parts, device
-        options = hardware.for_light_steps() if parts.effects_order == UNBIASED and parts.scheme.light else None
+        light = parts.effects_order == UNBIASED and parts.scheme.light and not parts.equation.events
+        options = hardware.for_light_steps() if light else None
         compile = partial(jax.jit, static_argnames=("turned", "reuse"), compiler_options=options)
         self.means = compile(partial(self._run, _mean))
         """Weighted means `[groups, points]`."""

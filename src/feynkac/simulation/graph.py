@@ -229,6 +229,8 @@ def _now(primitive: Primitive, operands: list[np.ndarray], given: dict[str, Any]
 
 
 def assemble(entries: Sequence[Any], shape: tuple[int, ...]) -> jax.Array:
+    if not entries:
+        return jnp.zeros(shape)
     return jnp.stack(entries).reshape(shape) if shape else jnp.asarray(entries[0])
 
 

@@ -117,8 +117,9 @@ class Jumps:
                 found = jnp.where(number == earlier, numbers[columns], found)
             return found
 
-        fresh = hashed_normals(self._seed, number * stride + np.arange(width, stride, dtype=np.uint32))
-        return like and unflatten(fresh), of_jump(number, slice(1, None)), exponential(of_jump(number + 1, slice(1))[0])
+        counters = np.arange(width, stride, dtype=np.uint32)
+        fresh = like and unflatten(hashed_normals(self._seed, number * stride + counters))
+        return fresh, of_jump(number, slice(1, None)), exponential(of_jump(number + 1, slice(1))[0])
 
     def _to_next_jump(self, within: _Within, step: Span, fresh: Any, normals: Array, next_wait: Scalar) -> _Within:
         """Or to the step's end, if that comes first."""

@@ -67,8 +67,20 @@ def loop(count: int | Array, body: Callable[[Carry, Any], Carry], carry: Carry, 
         rewritten = _OnNumbers(body, carry, jax.eval_shape(feed, jnp.int32(0)))
     except TooLarge:
         return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, feed(i)), carry)
-    numbers = jax.lax.fori_loop(0, count, lambda i, numbers: rewritten(numbers + _split(feed(i))), _split(carry))
-    return rewritten.join(numbers)
+    step, first = _fed_ahead(rewritten, carry, feed)
+    return rewritten.join(jax.lax.fori_loop(0, count, step, first)[0])
+
+
+def _fed_ahead(body: _OnNumbers, carry: Any, feed: Callable[[Array], Any]) -> tuple[Callable[..., Any], Any]:
+    """A loop's step and first carry, which also holds what the next step is fed.
+
+    XLA would otherwise fuse the indexing into all that reads it, and such code does not vectorise.
+    """
+
+    def step(index: Array, now: tuple[list[Array], list[Array]]) -> tuple[list[Array], list[Array]]:
+        return body(now[0] + now[1]), _split(feed(index + 1))
+
+    return step, (_split(carry), _split(feed(jnp.int32(0))))
 
 
 def repeat(
@@ -82,12 +94,8 @@ def repeat(
         rewritten = _OnNumbers(body, carry, jax.eval_shape(feed, jnp.int32(0)))
     except TooLarge:
         return _while_any(lambda i, carry: body(carry, feed(i)), carry, unfinished)
-    numbers = _while_any(
-        lambda i, numbers: rewritten(numbers + _split(feed(i))),
-        _split(carry),
-        lambda numbers: unfinished(rewritten.join(numbers)),
-    )
-    return rewritten.join(numbers)
+    step, first = _fed_ahead(rewritten, carry, feed)
+    return rewritten.join(_while_any(step, first, lambda now: unfinished(rewritten.join(now[0])))[0])
 
 
 def _while_any(body: Callable[[Array, Carry], Carry], carry: Carry, unfinished: Callable[[Carry], Array]) -> Carry:

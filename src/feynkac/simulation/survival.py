@@ -5,13 +5,13 @@ the step is taken twice, once among the paths that stop and once among those tha
 chance (Glasserman and Staum 2001). The mean is the same, and a path's value no longer jumps.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, Float
 
 from feynkac.problem.conditions import INEQUALITIES, by_component, gap
@@ -27,8 +27,8 @@ from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.exact import Straight
 from feynkac.simulation.structure import Structure
 
-# In standard deviations. Beyond it, the chance is 0 in double precision.
-_FAR = 39.0
+# Noise of more standard deviations than this is taken as it is, since ranks have few digits left out there.
+_CORE = 4.5
 
 
 class Branch(NamedTuple):
@@ -112,13 +112,19 @@ class Survival:
         along = normals[0] @ self.direction
         across = normals[0] - along * self.direction
         low, high, known = self._interval(state, span, across, prepared, clocks)
-        within, beyond = _within(along, low, high), _beyond(along, low, high)
+        edge, (rank, low, high) = math.erf(_CORE * 0.5**0.5), map(_rank, (along, low, high))
+        share, size = (rank + edge) / (2 * edge), high - low
+        outside = share * (2 * edge - size) - edge
+        within = size / (2 * edge), low + share * size
+        beyond = 1 - size / (2 * edge), jnp.where(outside < low, outside, outside + size)
         stops, goes_on = (within, beyond) if self.thresholds.every else (beyond, within)
-        known &= due
+        known &= due & (jnp.abs(along) < _CORE)
 
-        def branch(chance: Scalar, value: Scalar, otherwise: float) -> Branch:
-            value = jnp.where(known, jnp.clip(value, -_FAR, _FAR), along)
-            return Branch(jnp.where(known, chance, otherwise), (across + value * self.direction)[None])
+        def branch(chance: Scalar, rank: Scalar, otherwise: float) -> Branch:
+            value = jnp.where(known, _score(jnp.clip(rank, -edge, edge)), along)
+            return Branch(
+                jnp.where(known, jnp.maximum(chance, 0.0), otherwise), (across + value * self.direction)[None]
+            )
 
         return branch(*stops, 0.0), branch(*goes_on, 1.0)
 
@@ -137,39 +143,20 @@ class Survival:
         needed, side = scheme.noise_to_reach(state, components, ratio(-offsets, slopes), span, prepared)
         roots = (needed - scheme.response(across)[components]) / self.response
         rising = jnp.sign(slopes) * side * jnp.sign(self.response) * (1 if thresholds.every else -1)
-        low, high = jnp.where(rising > 0, roots, -_FAR).max(), jnp.where(rising < 0, roots, _FAR).min()
+        low, high = jnp.where(rising > 0, roots, -_CORE).max(), jnp.where(rising < 0, roots, _CORE).min()
         known = ((rising != 0) & (roots == roots)).all() & (span.length > 0)
         if thresholds.steady:
             holds = thresholds.read(thresholds.steady, scope(zero)) != 0
             known &= holds.all() if thresholds.every else ~holds.any()
-        low = jnp.clip(low, -_FAR, _FAR)
-        return low, jnp.clip(high, low, _FAR), known
+        low = jnp.clip(low, -_CORE, _CORE)
+        return low, jnp.clip(high, low, _CORE), known
 
 
-def _tails(score: Scalar) -> tuple[Scalar, Scalar]:
-    """The chances below and above it, each with all its digits."""
-    small = erfc(jnp.abs(score) * 0.5**0.5) / 2
-    return jnp.where(score < 0, small, 1 - small), jnp.where(score < 0, 1 - small, small)
+def _rank(score: Array) -> Array:
+    """From −1 to 1, evenly for a standard normal number."""
+    return jax.lax.erf(score * 0.5**0.5)
 
 
-def _score(below: Scalar, above: Scalar, lower: Array) -> Scalar:
+def _score(rank: Array) -> Array:
     # As a quotient, which XLA stores instead of computing it again for every reader.
-    return ndtri(jnp.where(lower, below, above)) / jnp.where(lower, 1.0, -1.0)
-
-
-def _within(normal: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Scalar]:
-    """The chance of an interval, and the normal number of the same rank within it."""
-    (below, above), (under, over_low), (under_high, over) = map(_tails, (normal, low, high))
-    chance = jnp.maximum(jnp.where(low > 0, over_low - over, under_high - under), 0.0)
-    below, above = under + chance * below, over + chance * above
-    return chance, _score(below, above, below < above)
-
-
-def _beyond(normal: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Scalar]:
-    """The same for all that lies outside it."""
-    (below, above), under, over = _tails(normal), _tails(low)[0], _tails(high)[1]
-    chance = under + over
-    is_under = below * over <= above * under
-    below, above = chance * below, chance * above
-    below, above = jnp.where(is_under, below, 1 - above), jnp.where(is_under, 1 - chance + above, above)
-    return chance, _score(below, above, below < above)
+    return jax.lax.erf_inv(rank) / jnp.where(rank == rank, 0.5**0.5, 1.0)
