@@ -143,6 +143,9 @@ def _longest_step(key: str, index: int, bumps: Bumps, read: list[int], before: S
     """Either steps resolve the layer, or noise samples it fairly and a step within it does little."""
     duration = after.elapsed - before.elapsed
     width = bumps.width * np.linalg.norm((after.state - before.state)[:, read], axis=1)
+    if key == "diffusion":
+        # A shallow bump, such as the tip of a knot in a curve, changes the noise no faster than a wider one would.
+        width *= np.fmax(1, bumps.level / np.maximum(2 * bumps.height, 1e-300))
     variance = np.minimum(before.variance, after.variance)
     spread, speed = (
         variance[:, read].mean(axis=1),

@@ -12,7 +12,7 @@ from feynkac import hardware
 from feynkac.batches import padded
 from feynkac.cores import in_parallel
 from feynkac.estimation import sobol_noise
-from feynkac.estimation.costs import noise_seconds, rounds_a_step, step_seconds
+from feynkac.estimation.costs import noise_seconds, step_seconds
 from feynkac.estimation.kernel import Kernel
 from feynkac.precision import precision
 from feynkac.problem.equation import Equation
@@ -26,6 +26,9 @@ Groups = Float[np.ndarray, "groups points columns"]
 
 # Normals in one call. A single step's are read once, and are best kept within the cache.
 _MOST_NORMALS, _CACHED_NORMALS = 2**22, 2**18
+_EXACT_ROWS = (1, 16, 48, 128)
+# Beyond this, a product with a matrix costs more than the steps themselves.
+_LONGEST_AVERAGE = 512
 
 
 class Layout(NamedTuple):
@@ -75,7 +78,7 @@ class Simulator:
         self.order = min(self.parts.order, 1) if self.timetable.probed else self.parts.order
         self.unbiased = self.order == UNBIASED
         self.hardware = hardware.current()
-        self.seconds = step_seconds(self.parts, double, self.hardware) * rounds_a_step(self.parts)
+        self.seconds = step_seconds(self.parts, double, self.hardware)
         self.sample_seconds = self.seconds + noise_seconds(self.parts, self.hardware)
         """A step of a label's path, whose noise many points share, and one of a path with noise of its own."""
         self._kernel = Kernel(self.parts, self.hardware)
@@ -107,10 +110,13 @@ class Simulator:
         (groups, sharing, _), finest = points.shape, max(steps)
         layout = self.layout(paths, finest, sharing, reuse, groups)
         total, blocks = min(paths, sobol_noise.MAX_PATHS), paths // layout.block
-        shape, seed = (finest * self.noise.parts, self.noise.width, layout.block), int(rng.integers(2**63))
+        # Noise is quicker to make on the device, but compiled for each shape. Exact schemes need only a few.
+        padded_on_device = proposal is None and len(steps) == 1 and self._has_few_exact_steps(finest)
+        on_device = padded_on_device or (proposal is None and self.hardware != hardware.CPU)
+        intervals = finest * self.noise.parts
+        shape = layout.rows if padded_on_device else intervals, self.noise.width, layout.block
+        matrix, seed = self._construction(intervals, shape[0]), int(rng.integers(2**63))
         shifts = sobol_noise.draw_shifts(groups * paths // total, shape[0] * shape[1], rng)
-        # Noise is quicker to make on the device, but compiled for each count of intervals. Exact schemes have one.
-        on_device = proposal is None and (layout.rows == 1 or self.hardware != hardware.CPU)
 
         def run(first: int) -> np.ndarray:
             jobs = np.arange(first, min(first + layout.sets, groups * blocks))
@@ -120,16 +126,17 @@ class Simulator:
             own = sobol_noise.Shifts(shifts.bits[shift], shifts.widths[shift])
             detail = np.random.default_rng([seed, first])
             with precision(self.double):
-                fine, weights = sobol_noise.quasi_random(own, number, shape, total, detail, self.dtype, on_device)
+                fine, weights = sobol_noise.quasi_random(
+                    own, number, shape, total, detail, self.dtype, on_device, matrix
+                )
             if proposal:
                 fine, ratios = proposal.move(fine, detail)
                 weights = weights * ratios
             means = []
             for count in steps:
                 times = subdivided(coarsest[group], count // min(steps))
-                start, values = self.values(
-                    points[group], self.noise.coarsen(fine, finest // count), times, layout, reuse
-                )
+                increments = self.noise.coarsen(fine, finest // count)
+                start, values = self.values(points[group], increments, times, layout, reuse, count)
                 found = _summary(proposal.centre if proposal else start, values, np.asarray(weights), count == finest)
                 means.append(found[0])
                 if count == finest:
@@ -145,14 +152,26 @@ class Simulator:
     def layout(self, paths: int, steps: int, sharing: int = 1, reuse: int = 1, groups: int = 1) -> Layout:
         intervals, width, memory = steps * self.noise.parts, self.noise.width, self.hardware.memory
         # Padding saves compilations and costs memory, of which wide noise has none to spare.
-        sizes = (1, 128, 1024, 8192) if width <= 64 else (1, 32, 128, 512, 2048)
-        rows = next((rows for rows in sizes if rows >= intervals), intervals)
-        block = _best_block(paths, rows == 1 and sharing == 1, sharing // reuse)
+        sizes: tuple[int, ...] = (1, 128, 1024, 8192) if width <= 64 else (1, 32, 128, 512, 2048)
+        few = self._has_few_exact_steps(steps)
+        rows = next((rows for rows in (_EXACT_ROWS if few else sizes) if rows >= intervals), intervals)
+        block = _best_block(paths, few and sharing == 1, sharing // reuse)
         fitting = 2 * _MOST_NORMALS * memory / max(rows * width, 2 * self.parts.numbers * sharing // reuse)
         block = min(block, paths, _power_of_2(max(fitting, 2)))
         sets = (_CACHED_NORMALS if rows == 1 else _MOST_NORMALS) / (rows * width * block)
         most = _most_sets(rows == 1, sharing, groups)
         return Layout(_power_of_2(np.clip(sets * memory, 1, most * memory)), rows, block)
+
+    def _has_few_exact_steps(self, steps: int) -> bool:
+        intervals = steps * self.noise.parts
+        return intervals == 1 or (self.unbiased and intervals <= _EXACT_ROWS[-1] and self.noise.width <= 8)
+
+    def _construction(self, intervals: int, rows: int) -> np.ndarray | None:
+        """None for a bridge with no padding."""
+        mean_first = self.parts.averages and 1 < intervals <= _LONGEST_AVERAGE
+        if not mean_first and rows == intervals:
+            return None
+        return sobol_noise.construction(intervals, rows, mean_first, self.dtype)
 
     def times(self, points: Groups, steps: int) -> Times:
         """The ends of each point's steps, or nothing if they are evenly spaced."""
@@ -165,10 +184,13 @@ class Simulator:
         return times.reshape(*points.shape[:2], *times.shape[1:])
 
     def values(
-        self, points: Groups, increments: Any, times: np.ndarray, layout: Layout, reuse: int = 1
+        self, points: Groups, increments: Any, times: np.ndarray, layout: Layout, reuse: int = 1, steps: int = 0
     ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points paths"]]:
-        """The initial function at each start, and each path's value, for up to the layout's sets of groups."""
-        steps, used = increments.shape[1] // self.noise.parts, len(points)
+        """The initial function at each start, and each path's value, for up to the layout's sets of groups.
+
+        `steps` is needed only if the increments are padded.
+        """
+        steps, used = steps or increments.shape[1] // self.noise.parts, len(points)
         counts = np.where(np.arange(layout.sets) < used, steps, 0).astype(np.int32)
         points, times = padded(points, layout.sets), padded(times, layout.sets)
         if times.size:
@@ -199,7 +221,8 @@ class Simulator:
                 weights = np.ones((groups, paths), self.dtype)
             else:
                 shifts, blocks = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng), np.zeros(groups, int)
-                normals, weights = sobol_noise.quasi_random(shifts, blocks, shape, paths, rng, self.dtype, True)
+                matrix = self._construction(shape[0], shape[0])
+                normals, weights = sobol_noise.quasi_random(shifts, blocks, shape, paths, rng, self.dtype, True, matrix)
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, not plain, reuse, times)
@@ -222,12 +245,12 @@ class Simulator:
             return np.asarray(self._kernel.means(*arguments, turned=turned, reuse=reuse))
 
 
-def _best_block(paths: int, one_step: bool, runs: int) -> int:
+def _best_block(paths: int, few_steps: bool, runs: int) -> int:
     """Paths in a set: more make fewer calls, and fewer stay in the cache. `runs` of points share each path's noise."""
     if runs > 1:
         return 256
-    # One step is so little work that calls cost most of the time.
-    return 2048 if one_step and paths >= 2048 else 512
+    # A few exact steps are so little work that calls cost most of the time.
+    return 2048 if few_steps and paths >= 2048 else 512
 
 
 def _most_sets(one_step: bool, sharing: int, groups: int) -> int:

@@ -5,6 +5,7 @@ date. The `Outlook` tells where each switch will then be, and how far noise spre
 the spread is the width over which the switch is rounded, up to a learnt shift and factor. With the network's outputs N:
 
 1. u = φ + rise · (residual · N₀ + (φ − mean) · N₁) + bumps, where φ is the rounded initial function at the path's end.
+   With jumps, φ is a mixture of that on the paths that have none and on those that have some.
 2. From the last dated event to the first, u += chance · (pay + residual · N − u if it stops), where chance is its
    rounded condition.
 
@@ -14,6 +15,7 @@ So u has the right step just before a date, and may jump across it, since the fe
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -22,16 +24,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from feynkac.model.form import MOST_SEPARATE, BaseForm, input_features, positive, share_of_time
-from feynkac.model.outlook import Moments, Outlook, Remaining, is_regular
-from feynkac.model.rounding import Blur, Rounding
+from feynkac.model.outlook import Moments, Outlook, Remaining
+from feynkac.model.rounding import Blur, CannotRound, Rounding
 from feynkac.problem.conditions import by_component
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Event
 from feynkac.problem.formula import Formula, Scope, is_stored
 from feynkac.problem.hints import Task
 
-END = -1
-"""The number of the sight at the path's end. The others have their event's."""
+END, END_AFTER_JUMPS = -1, -2
+"""The numbers of the sights at the end of paths without jumps, and of paths with. Events have their own."""
 
 _MOST_CALENDARS = 8
 # A switch that is flat just here is still spread by this share of what is typical.
@@ -51,13 +53,17 @@ class Sight:
     """Whether the last switch's spread is read on the paths that end on it, as a local volatility needs."""
 
     @property
+    def at_end(self) -> bool:
+        return self.event in (END, END_AFTER_JUMPS)
+
+    @property
     def separate(self) -> list[int]:
         """How many shifts and widths each array has."""
         return [size if size <= MOST_SEPARATE else 1 for size in self.sizes]
 
     @property
     def outputs(self) -> int:
-        return 1 + (3 if self.event == END else 2) * sum(self.separate)
+        return 1 + (3 if self.at_end else 2) * sum(self.separate)
 
 
 class View(NamedTuple):
@@ -91,7 +97,7 @@ class LocalForm(BaseForm):
 
     @property
     def outputs(self) -> int:
-        return 3 + sum(sight.outputs for sight in self.sights) + len(self.walls)
+        return 2 + sum(sight.outputs for sight in self.sights) + len(self.walls)
 
     def inputs(self, task: Task) -> int:
         return 2 * len(task.equation.box.free) + 2 + len(self.centres)
@@ -106,64 +112,75 @@ class LocalForm(BaseForm):
         outlook = self._outlook(equation, point)
         views = [_view(outlook, sight) for sight in self.sights]
         features = [each for view in views for each in view.features]
+        if equation.jumps:
+            features.append(jnp.stack([jnp.exp(-outlook.expected_jumps), jnp.log(1 + outlook.expected_jumps)]))
         features += [_date_features(outlook, dates) for dates in outlook.remaining[:_MOST_CALENDARS]]
         return Reading(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, features)]), views)
 
     def interior(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
         equation, outlook = task.equation, self._outlook(task.equation, point)
-        share, rate = share_of_time(equation, point), positive(outputs[2] - 1)
-        # The rate lets a stiff equation leave φ behind long before the largest t.
-        rise = share * (1 + rate) / (1 + share * rate)
-        for dates in outlook.remaining:
-            rise = jnp.where(dates.number > 0, _rise_with_dates(equation, share, rise), rise)
-        value, used = self.mean + self.deviation * outputs[0], 3
-        for sight, view in zip(self.sights, reading.views, strict=True):
-            own = outputs[used : (used := used + sight.outputs)]
-            blur, bumps = _learnt_blur(sight, view, own[1:])
-            if sight.event == END:
-                initial = _rounded_end(outlook, view.state, blur)
-                change = self.residual * outputs[0] + (initial - self.mean) * outputs[1]
-                value = initial + rise * change + jnp.sqrt(share) * self.residual * _BUMPS * sum(bumps)
-                continue
-            event = equation.events[sight.event]
+        heads = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
+        seen = list(zip(self.sights, reading.views, heads, strict=False))
+        value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
+        for sight, view, own in (each for each in seen if not each[0].at_end):
+            event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:])
             chance, pay = _rounded_event(event, outlook.before(event)[1](view.state), blur)
             dates = outlook.remaining[event.calendar or 0]
             gain = pay * _discount(outlook, dates.first) + self.residual * own[0] - event.stop * value
             value += jnp.where(dates.number > 0, chance * gain, 0.0)
         return value
 
+    def _from_end(self, outlook: Outlook, seen: list[tuple[Sight, View, Array]], outputs: Array) -> Scalar:
+        if not seen:
+            return self.mean + self.deviation * outputs[0]
+        share, rate = share_of_time(outlook.equation, outlook.point), positive(outputs[1] - 1)
+        # The rate lets a stiff equation leave φ behind long before the largest t. A date leaves it at once.
+        rise = share * (1 + rate) / (1 + share * rate)
+        for dates in outlook.remaining:
+            rise = jnp.where(dates.number > 0, 1.0, rise)
+        no_jump, (departure, bump) = jnp.exp(-outlook.expected_jumps), jnp.zeros(2)
+        for sight, view, own in seen:
+            blur, bumps = _learnt_blur(sight, view, own[1:])
+            chance = no_jump if sight.event == END else 1 - no_jump
+            departure += (
+                chance * (1 + rise * own[0]) * (_rounded_end(outlook, sight.event, view.state, blur) - self.mean)
+            )
+            bump += chance * sum(bumps)
+        return self.mean + departure + self.residual * (rise * outputs[0] + jnp.sqrt(share) * _BUMPS * bump)
+
     def _outlook(self, equation: Equation, point: Point) -> Outlook:
         # Keeps spreads above 0 at t = 0.
         return Outlook(equation, point, self.variances, 1e-16 * float(equation.box.high[0]))
-
-
-def _rise_with_dates(equation: Equation, share: Scalar, rise: Scalar) -> Scalar:
-    return jnp.ones_like(rise)
 
 
 def sights_to_try(equation: Equation) -> Iterator[int]:
     """The end, and then from last to first the dated events that pay or have a condition on the state."""
     if is_stored(equation.terms["initial"]):
         yield END
+        if any(event.sets and all(map(is_stored, event.written.values())) for event in equation.jumps):
+            yield END_AFTER_JUMPS
     for number, event in reversed(list(enumerate(equation.events))):
         stored = all(is_stored(term) for term in (event.when, event.pay) if term)
-        if event.calendar is not None and stored and (event.pay or not is_regular(event)):
+        if event.calendar is not None and stored and (event.pay or not event.is_regular):
             yield number
 
 
 def look(outlook: Outlook, event: int) -> tuple[Moments, Callable[[State, Blur], Any], Scalar]:
     """For a sight: the state's moments there, its formulas as a function of the state, and the time until then."""
-    if event == END:
-        return outlook.at_end(), lambda state, blur: _rounded_end(outlook, state, blur), outlook.horizon
+    if event in (END, END_AFTER_JUMPS):
+        return outlook.at_end(event == END_AFTER_JUMPS), partial(_rounded_end, outlook, event), outlook.horizon
     dated = outlook.equation.events[event]
     moments, scope = outlook.before(dated)
     time = outlook.remaining[dated.calendar or 0].first
     return moments, lambda state, blur: _rounded_event(dated, scope(state), blur), time
 
 
-def _rounded_end(outlook: Outlook, state: State, blur: Blur) -> Scalar:
+def _rounded_end(outlook: Outlook, sight: int, state: State, blur: Blur) -> Scalar:
     equation = outlook.equation
-    rounding = Rounding(equation, equation.noisy_states, blur)
+    jumped = {name for event in equation.jumps for name in event.sets} if sight == END_AFTER_JUMPS else set()
+    if jumped and equation.terms["initial"].calls(("==", "!=")):
+        raise CannotRound
+    rounding = Rounding(equation, equation.noisy_states | jumped, blur)
     return equation.scalar("initial", outlook.scope(state, outlook.horizon), rounding) * _discount(
         outlook, outlook.horizon
     )
@@ -207,7 +224,7 @@ def _view(outlook: Outlook, sight: Sight) -> View:
             return 0.0, typical[len(found) - 1]
 
         value = formulas(state, blur)
-        return found, (found, value if sight.event == END else value[0])
+        return found, (found, value if sight.at_end else value[0])
 
     differentiate = jax.jacfwd if moments.covariance.ndim == 2 else jax.jacrev
     gradients, (switches, value) = differentiate(switches_at, has_aux=True)(moments.mean)
@@ -220,7 +237,7 @@ def _view(outlook: Outlook, sight: Sight) -> View:
         spreads[-1] *= vols.mean()
         features += _bridge_features(vols / vols.mean())
     reaches: list[Any] = [0.5, 0.15]
-    if sight.event != END:
+    if not sight.at_end:
         # The same switch on the date after next, and on the last.
         dates = outlook.remaining[outlook.equation.events[sight.event].calendar or 0]
         reaches = [0.5, 0.5 * jnp.sqrt(time / dates.second), 0.4 * jnp.sqrt(time / outlook.horizon)]
@@ -249,7 +266,7 @@ def _date_features(outlook: Outlook, dates: Remaining) -> Array:
 
 def _learnt_blur(sight: Sight, view: View, outputs: Array) -> tuple[Blur, list[Array]]:
     """Also a list that rounding fills with a bump on each switch: branches that meet with a kink differ around it."""
-    heads, bumps = outputs.reshape(3 if sight.event == END else 2, sum(sight.separate)), []
+    heads, bumps = outputs.reshape(3 if sight.at_end else 2, sum(sight.separate)), []
     ends = np.cumsum(sight.separate, dtype=int)
     arrays = iter(zip(view.spreads, ends - sight.separate, ends, strict=True))
 

@@ -5,6 +5,7 @@ with a small and slow correction. It has no loops, so that it can be exported.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxtyping import Array, Float
 
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Calendar, Event
-from feynkac.problem.formula import Formula, Scope, is_stored
+from feynkac.problem.formula import Scope, is_stored
 
 # Beyond this many states, matrices of them would cost more than the network.
 MOST_STATES = 64
@@ -23,6 +24,13 @@ _DYNAMICS = ("drift", "diffusion", "correlation")
 # Where a bridge is read: at these shares of its time, and this many of its standard deviations off its line.
 _SHARES = (np.arange(8) + 0.5) / 8
 _OFFSETS = np.array([-1.4, -0.45, 0.45, 1.4]) / np.sqrt((1.4**2 + 0.45**2) / 2)
+# Gauss's rule for a normal number: nodes and weights.
+_NODES = [(-(3**0.5), 1 / 6), (0.0, 2 / 3), (3**0.5, 1 / 6)]
+# So many jumps are expected on top of the true ones, so that paths with one exist even at a rate of 0.
+_RAREST = 1e-6
+
+Jump = Callable[[Scope], tuple[Scalar, State]]
+"""A rate, and the change of the state."""
 
 
 class Moments(NamedTuple):
@@ -52,13 +60,6 @@ def can_follow(equation: Equation) -> bool:
     return stored and equation.dimension <= MOST_STATES
 
 
-def is_regular(event: Event) -> bool:
-    """Whether it sets states on each of its dates, wherever the path is, as a fixing or a dose does."""
-    everywhere = event.when is None or event.when.reads.isdisjoint(event.equation.states)
-    stored = all(is_stored(term) for key, term in event.written.items() if key != "pay")
-    return bool(event.sets) and event.calendar is not None and not event.stop and everywhere and stored
-
-
 class Outlook:
     """Made while tracing, for one point."""
 
@@ -73,13 +74,24 @@ class Outlook:
     def scope(self, state: State, elapsed: Scalar | float) -> Scope:
         return self.equation.scope(self.point, state, elapsed)
 
-    def at_end(self) -> Moments:
-        """Of each regular event's dates, the first and the last are met, and all between them are taken at once."""
-        regular = [(e, self.remaining[e.calendar or 0]) for e in self.equation.events if is_regular(e)]
+    @property
+    def expected_jumps(self) -> Scalar:
+        """By the rates at the start."""
+        scope = self.scope(self.start.mean, self.horizon / 2)
+        rates = [event.written["rate"](scope) for event in self.equation.jumps if is_stored(event.written["rate"])]
+        return self.horizon * sum(jnp.maximum(jnp.reshape(rate, ()), 0.0) for rate in rates)
+
+    def at_end(self, jumped: bool) -> Moments:
+        """Of the paths that have no jump, or else of those that have some.
+
+        Of each regular event's dates, the first and the last are met, and all between them are taken at once.
+        """
+        advance = partial(self._advance, jumps=self._jumps_given_one() if jumped else [])
+        regular = [(e, self.remaining[e.calendar or 0]) for e in self.equation.events if e.is_regular]
         moments, now = self.start, jnp.zeros_like(self.horizon)
         if not regular:
             half = self.horizon / 2
-            return self._advance(self._advance(moments, now, half), half, half)
+            return advance(advance(moments, now, half), half, half)
         first = jnp.stack([dates.first for _, dates in regular]).min()
         last = jnp.stack([jnp.where(dates.number > 0, dates.last, first) for _, dates in regular]).max()
         shares: list[Callable[[Scalar], Scalar]] = [
@@ -88,18 +100,18 @@ class Outlook:
             lambda number: jnp.clip(number - 1, 0, 1),
         ]
         for time, share in zip((first, (first + last) / 2, last), shares, strict=True):
-            moments, now = self._advance(moments, now, time - now), time
+            moments, now = advance(moments, now, time - now), time
             for event, dates in regular:
                 moments = self._set(event, moments, time, share(dates.number))
-        return self._advance(moments, now, self.horizon - now)
+        return advance(moments, now, self.horizon - now)
 
     def before(self, event: Event) -> tuple[Moments, Callable[[State], Scope]]:
         """Just before a dated event next acts, and what its formulas then read at a state."""
         assert event.calendar is not None
         dates = self.remaining[event.calendar]
-        moments = self._advance(self.start, jnp.zeros_like(dates.first), dates.first)
+        moments = self._advance(self.start, jnp.zeros_like(dates.first), dates.first, [])
         for earlier in self.equation.events[: self.equation.events.index(event)]:
-            if is_regular(earlier) and earlier.calendar == event.calendar:
+            if earlier.is_regular and earlier.calendar == event.calendar:
                 moments = self._set(earlier, moments, dates.first, jnp.ones_like(dates.first))
         clocks = self.equation.calendars[event.calendar].clocks(dates.first_written, self.horizon)
         return moments, lambda state: {**self._with_draws(event, state, dates.first), **clocks}
@@ -133,18 +145,40 @@ class Outlook:
         last = jnp.where(number > 0, jnp.where(counts, elapsed, 0.0).max(), horizon)
         return Remaining(number, first, jnp.where(later, elapsed, horizon).min(), last, first_written)
 
-    def _advance(self, moments: Moments, start: Scalar, length: Scalar) -> Moments:
+    def _advance(self, moments: Moments, start: Scalar, length: Scalar, jumps: list[Jump]) -> Moments:
         """One step that is exact for each component's own growth or decay, and so stays finite however stiff."""
         if self._variances.size:
             return Moments(moments.mean, moments.covariance + length * self._variances)
         middle, identity = start + length / 2, np.eye(len(moments.mean))
-        drift, slopes = _with_jacobian(lambda x: self.equation.drift(self.scope(x, middle)), moments.mean)
+
+        def trend(state: State) -> State:
+            scope = self.scope(state, middle)
+            return self.equation.drift(scope) + sum(rate * change for rate, change in (jump(scope) for jump in jumps))
+
+        drift, slopes = _with_jacobian(trend, moments.mean)
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0.0)
         rates = jnp.minimum((slopes * identity).sum(axis=1) * length, 3.0)
         duration, lasting = length * _growth(rates), jnp.sqrt(_growth(2 * rates))
         flow = identity + duration[:, None] * slopes
-        noise = length * lasting[:, None] * self._noise(moments.mean, middle) * lasting
+        noise = self._noise(moments.mean, middle)
+        for rate, change in (jump(self.scope(moments.mean, middle)) for jump in jumps):
+            noise += rate * change[:, None] * change
+        noise *= length * lasting[:, None] * lasting
         return Moments(moments.mean + duration * drift, _product(_product(flow, moments.covariance), flow.T) + noise)
+
+    def _jumps_given_one(self) -> list[Jump]:
+        """A few typical jumps of each event, at rates that are raised as on the paths that have at least one."""
+        factor = 1 / (_growth(-self.expected_jumps) * (self.expected_jumps + _RAREST))
+
+        def jump(event: Event, normal: float, share: float, scope: Scope) -> tuple[Scalar, State]:
+            rate = jnp.maximum(jnp.reshape(event.written["rate"](scope), ()), 0.0)
+            rate += _RAREST / self.horizon / len(self.equation.jumps)
+            return share * factor * rate, event.state_after({**scope, **event.typical(normal)}) - self.equation.stack(
+                scope
+            )
+
+        events = [event for event in self.equation.jumps if event.sets and all(map(is_stored, event.written.values()))]
+        return [partial(jump, event, *node) for event in events for node in (_NODES if event.draws else [(0.0, 1.0)])]
 
     def _noise(self, state: State, elapsed: Scalar) -> Float[Array, "states states"]:
         """D R Dᵀ, and 0 where that is not finite."""
@@ -162,7 +196,7 @@ class Outlook:
 
     def _set(self, event: Event, moments: Moments, elapsed: Scalar, times: Scalar) -> Moments:
         """The event, this many times in a row. Only a state that is added to changes more than once."""
-        adds = np.isin(self.equation.owners, [name for name, term in event.sets.items() if _adds_to(name, term)])
+        adds = np.isin(self.equation.owners, event.accumulates)
 
         def after(state: State) -> State:
             change = event.state_after(self._with_draws(event, state, elapsed)) - state
@@ -174,14 +208,7 @@ class Outlook:
         return Moments(mean, _product(_product(slopes, moments.covariance), slopes.T))
 
     def _with_draws(self, event: Event, state: State, elapsed: Scalar) -> Scope:
-        return {**self.scope(state, elapsed), **event.medians}
-
-
-def _adds_to(name: str, term: object) -> bool:
-    if not isinstance(term, Formula) or term.expression.operation not in ("+", "-"):
-        return False
-    first, second = term.expression.arguments
-    return first.name == name or (second.name == name and term.expression.operation == "+")
+        return {**self.scope(state, elapsed), **event.typical(0.0)}
 
 
 def _with_jacobian(function: Callable[[State], State], state: State) -> tuple[State, Array]:

@@ -147,12 +147,15 @@ class Equation:
 
     @cached_property
     def noisy_states(self) -> frozenset[str]:
-        """Those that noise may spread, directly or through others. A flag that conditions set is not one."""
+        """Those that chance may spread, directly or through others. A flag that conditions set is not one."""
         diffusion, drift = self.terms["diffusion"], self.terms.get("drift")
         listed = {name for name, input in self.box.inputs.items() if input.values}
         found = set(diffusion.parts) if isinstance(diffusion, ByState) else {*self.states} - listed
         movers = list(drift.parts.items()) if isinstance(drift, ByState) else [(n, drift) for n in self.states if drift]
-        movers += [pair for event in self.events for pair in event.sets.items()]
+        for event in self.events:
+            movers += event.sets.items()
+            by_chance = {*event.draws, *(self.states if event.rate or event.when else ())}
+            found |= {name for name, term in event.sets.items() if term.reads & by_chance} - listed
         while fresh := {name for name, term in movers if term.reads & found} - found - listed:
             found |= fresh
         return frozenset(found)

@@ -9,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc
 from jaxtyping import Array, Float
+from scipy.special import log_ndtr, ndtr
 
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.problem import schema
 from feynkac.problem.box import read_shape
-from feynkac.problem.formula import Coefficient, Listed, Scope, is_missing, wrong_shape
+from feynkac.problem.formula import Coefficient, Formula, Listed, Scope, is_missing, is_stored, wrong_shape
 from feynkac.problem.names import check_name
 from feynkac.problem.operations import Value
+from feynkac.problem.syntax import Expression
 
 if TYPE_CHECKING:
     from feynkac.problem.equation import Equation
 
 MAX_LISTED_DATES = 20_000
 MAX_DRAWS = 1_000
-
-_MEDIANS = {"normal": 0.0, "uniform": 0.5, "exponential": math.log(2)}
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,18 @@ class Event:
             raise FeynkacError(f"{self.rate.place}: a rate cannot read {drawn[0]}, which is drawn at the jump")
         self._check_shapes()
 
+    @property
+    def is_regular(self) -> bool:
+        """Whether its formulas set states on each of its dates, wherever the path is, as a fixing or a dose does."""
+        everywhere = self.when is None or self.when.reads.isdisjoint(self.equation.states)
+        stored = all(is_stored(term) for key, term in self.written.items() if key != "pay")
+        return bool(self.sets) and self.calendar is not None and not self.stop and everywhere and stored
+
+    @property
+    def accumulates(self) -> list[str]:
+        """The states that it adds something to."""
+        return [name for name, term in self.sets.items() if isinstance(term, Formula) and _adds(term.expression, name)]
+
     def drawn(self, normals: Float[Array, " width"]) -> dict[str, Value]:
         """Its random numbers, from at least `width` standard normals."""
         found, used = {}, 0
@@ -108,10 +120,10 @@ class Event:
             found[name] = draw.of(normals[used : (used := used + math.prod(draw.shape))]).reshape(draw.shape)
         return found
 
-    @property
-    def medians(self) -> dict[str, Value]:
-        """Of its random numbers."""
-        return {name: np.full(draw.shape, _MEDIANS[draw.law]) for name, draw in self.draws.items()}
+    def typical(self, normal: float) -> dict[str, Value]:
+        """Its random numbers if each lay this many standard deviations from its median, as constants."""
+        values = {"normal": normal, "uniform": ndtr(normal), "exponential": -log_ndtr(-normal)}
+        return {name: np.full(draw.shape, values[draw.law]) for name, draw in self.draws.items()}
 
     def holds(self, scope: Scope) -> Array:
         return jnp.array(True) if self.when is None else jnp.asarray(self.when(scope)).reshape(()) != 0
@@ -154,6 +166,13 @@ class Event:
             elif math.prod(shape) != 1:
                 remedy = "all, any, min, max or an index" if key == "when" else "sum, mean, max or an index"
                 raise wrong_shape(term, shape, f"one number (reduce it with {remedy})")
+
+
+def _adds(expression: Expression, name: str) -> bool:
+    if expression.operation not in ("+", "-"):
+        return False
+    terms = expression.arguments if expression.operation == "+" else expression.arguments[:1]
+    return any(term.name == name or _adds(term, name) for term in terms)
 
 
 def read_events(equation: "Equation", entries: list[schema.Event]) -> tuple[list[Event], list[Calendar]]:

@@ -2,6 +2,8 @@
 
 Each path waits until its total rate, summed over time, has used up an exponential number. All that is random about a
 jump goes by its number on the path and not by the step, so grids of different steps share their jumps.
+
+Jumps that commute with the rest of the path need no times, and are counted and taken all at once.
 """
 
 from itertools import pairwise
@@ -61,17 +63,16 @@ def order(equation: Equation, structure: Structure) -> float:
     return 1 if any(event.written["rate"].reads & moving for event in equation.jumps) else UNBIASED
 
 
-def channels(equation: Equation) -> list[Channel]:
-    return [Channel("jumps", _leading(equation) * _width(equation)), Seed("seed", 2)] if equation.jumps else []
+def channels(equation: Equation, all_at_once: bool) -> list[Channel]:
+    if not equation.jumps:
+        return []
+    leading = 1 if all_at_once else int(np.clip(_MOST_LEADING_NUMBERS // _width(equation), 1, _LEADING_JUMPS))
+    return [Channel("jumps", leading * _width(equation)), Seed("seed", 2)]
 
 
 def _width(equation: Equation) -> int:
     """One jump's numbers: the wait for it, its draws and, if there are several events, the choice among them."""
     return 1 + max(event.width for event in equation.jumps) + (len(equation.jumps) > 1)
-
-
-def _leading(equation: Equation) -> int:
-    return int(np.clip(_MOST_LEADING_NUMBERS // _width(equation), 1, _LEADING_JUMPS))
 
 
 class Jumps:
@@ -106,6 +107,29 @@ class Jumps:
         within = repeat(advance, within, numbers, lambda within: within.unfinished)
         return within.path, within.waiting
 
+    def all_at_once(self, path: Path) -> Path:
+        """One of the path's own normals decides their count, and one the sum of each of their draws' normals.
+
+        A value then depends mostly on these few, in which Sobol points are even. The draws are a bridge to that sum.
+        """
+        stepper, (of_count, *sums), horizon = self.stepper, self._leading[0], self.stepper.dynamics.horizon
+        path, rates = self._rates(path, jnp.zeros_like(horizon), jnp.array(True), horizon)
+        count, columns = _poisson(rates.sum() * horizon, of_count), np.arange(len(sums), dtype=np.uint32)
+
+        def jump(now: tuple[Path, Scalar, Array], fresh: Array) -> tuple[Path, Scalar, Array]:
+            path, left, sums = now
+            share = 1 / jnp.maximum(left, 1)
+            normals = share * sums + jnp.sqrt(1 - share) * fresh
+            for event, chosen in zip(self.equation.jumps, _choose(rates, normals), strict=True):
+                path = stepper.happen(path, event, (left > 0) & chosen, normals, {"elapsed": horizon})
+            return path, left - 1, sums - normals
+
+        def fresh(index: Array) -> Array:
+            return hashed_normals(self._seed, index.astype(jnp.uint32) * len(sums) + columns)
+
+        first = path, count, jnp.sqrt(count) * self._leading[0][1:]
+        return repeat(jump, first, fresh, lambda now: now[1] > 0)[0]
+
     def _numbers(self, number: Array, like: Any) -> tuple[Any, Array, Scalar]:
         """For the jump of this number: normals to cut the Brownian path with, its own, and the wait for the next."""
         width, (flat, unflatten) = _width(self.equation), ravel_pytree(like)
@@ -128,7 +152,7 @@ class Jumps:
         def clock(time_left: Scalar) -> Scalar:
             return step.at(1 - ratio(time_left, step.length))
 
-        path, rates = self._rates(within, clock(time_left / 2))
+        path, rates = self._rates(path, waiting.jumps, within.unfinished, clock(time_left / 2))
         total = rates.sum()
         jumps = within.unfinished & path.alive & (waiting.left < total * time_left)
         length = jnp.where(jumps, ratio(waiting.left, total), time_left)
@@ -150,24 +174,24 @@ class Jumps:
         waiting = Waiting(jnp.where(jumps, next_wait, left), waiting.jumps + jumps)
         return _Within(path, waiting, jnp.maximum(time_left - length, 0.0), rest, jumps)
 
-    def _rates(self, within: _Within, elapsed: Scalar) -> tuple[Path, Float[Array, " events"]]:
+    def _rates(self, path: Path, jumps: Scalar, needed: Array, elapsed: Scalar) -> tuple[Path, Float[Array, " events"]]:
         """A path with a rate that is none, or with too many jumps, ends with a value that is not finite."""
-        path, dynamics, events = within.path, self.stepper.dynamics, self.equation.jumps
+        dynamics, events = self.stepper.dynamics, self.equation.jumps
         rates = rates_at(self.equation, self.equation.scope(dynamics.point, path.state, elapsed))
         negative, undefined = is_negative(rates, dynamics.horizon), jnp.isnan(rates)
-        exploded = (within.waiting.jumps >= MAX_JUMPS) | jnp.isinf(rates.max())
+        exploded = (jumps >= MAX_JUMPS) | jnp.isinf(rates.max())
 
         def faults() -> dict[str, Array]:
             causes = {"is negative at": negative, "is not finite at": undefined}
             causes[EXPLODES] = exploded & (rates == rates.max())
             return {
-                f"{event.place}.rate {cause}": within.unfinished & holds[number]
+                f"{event.place}.rate {cause}": needed & holds[number]
                 for cause, holds in causes.items()
                 for number, event in enumerate(events)
             }
 
         path = self.stepper.note(path, elapsed, faults)
-        spoilt = within.unfinished & path.alive & (exploded | (negative | undefined).any())
+        spoilt = needed & path.alive & (exploded | (negative | undefined).any())
         path = either(spoilt, path._replace(weight=0 * elapsed, collected=jnp.nan * elapsed), path)
         return path, jnp.maximum(rates, 0.0)
 
@@ -179,6 +203,28 @@ def rates_at(equation: Equation, scope: Any) -> Float[Array, " events"]:
 def is_negative(rates: Array, horizon: Scalar) -> Array:
     """By more than rounding, which can take a logistic rate just below 0 at its capacity."""
     return rates * horizon < -100 * jnp.finfo(rates.dtype).eps * (1 + jnp.abs(rates).sum() * horizon)
+
+
+def _poisson(mean: Scalar, normal: Scalar) -> Scalar:
+    """The count of the same rank as the normal number."""
+    mean = jnp.where(mean < MAX_JUMPS, mean, 0.0)
+    rank, any_at_all = erfc(normal * 0.5**0.5) / 2, -jnp.expm1(-mean)
+    # Rounding keeps the tail from falling further than this.
+    least = 4 * jnp.finfo(mean.dtype).eps * any_at_all
+
+    def tail(now: tuple[Scalar, Scalar, Scalar, Array], number: Scalar) -> tuple[Scalar, Scalar, Scalar, Array]:
+        count, log_chance, beyond, more = now
+        log_chance += jnp.log(mean / number)
+        chance = jnp.exp(log_chance)
+        return (
+            count + more,
+            log_chance,
+            beyond - chance,
+            more & (rank < beyond - chance) & ((number < mean) | (chance > least)),
+        )
+
+    first = jnp.zeros_like(rank), -mean, any_at_all, rank < any_at_all
+    return repeat(tail, first, lambda index: (index + 1).astype(mean.dtype), lambda now: now[3])[0]
 
 
 def _choose(rates: Float[Array, " events"], normals: Array) -> list[Array]:

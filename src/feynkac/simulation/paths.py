@@ -39,12 +39,17 @@ class Parts:
         self.scheme, self.effects = choose_scheme(equation, structure, scheme), effects_of(equation)
         self.dated = [event for event in equation.events if event.calendar is not None]
         self.thresholds = find_thresholds(equation, structure, self.scheme)
+        self.averages = any(event.accumulates for event in self.dated if event.is_regular)
+        """Whether dates add a path's states up, so that its mean over time may matter more than its end."""
         self.jumps_commute = jumps_commute(equation)
+        self.jumps_last = self.jumps_commute and not self.dated
+        """Whether all jumps are taken at the path's end."""
         intervals, width = self.scheme.draws(equation, structure)
         self.effects_channels = [channel for each in self.effects for channel in each.channels]
         draws = [AtEnd(event.place, event.width) for event in self.dated if event.width]
         self.noise = Noise(
-            intervals, [Channel("scheme", width), *self.effects_channels, *draws, *jumps.channels(equation)]
+            intervals,
+            [Channel("scheme", width), *self.effects_channels, *draws, *jumps.channels(equation, self.jumps_last)],
         )
         orders = [each.order(equation, structure) for each in self.effects]
         self.effects_order = min([*orders, jumps.order(equation, structure)])
@@ -78,7 +83,7 @@ class Follower:
     ) -> Result:
         """`finish` of the path whose step i is driven by `normals(i)`, reflected along the unit vector `mirror`."""
         path_jumps = self._jumps(normals) if self.dynamics.equation.jumps else None
-        jumps_last = self.parts.jumps_commute and not self.parts.dated
+        jumps_last = self.parts.jumps_last
 
         def advance(now: tuple[Path, Any], given: tuple[Any, Normals]) -> tuple[Path, Any]:
             (path, waiting), span, due = now, self.grid.span(given[0]), self.grid.due(given[0])
@@ -98,12 +103,7 @@ class Follower:
             return self.grid.ends(index), normals(index)
 
         def end(now: tuple[Path, Any]) -> Result:
-            if path_jumps is None or not jumps_last:
-                return finish(now[0])
-            horizon = self.dynamics.horizon
-            return finish(
-                path_jumps.cross(now[0], path_jumps.begin(), Span(0 * horizon, horizon, horizon), None, True)[0]
-            )
+            return finish(path_jumps.all_at_once(now[0]) if path_jumps and jumps_last else now[0])
 
         start = self.stepper.begin(), None if path_jumps is None or jumps_last else path_jumps.begin()
         if self.grid.steps is None:

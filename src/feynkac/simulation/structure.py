@@ -69,7 +69,7 @@ class Structure:
     diagonal: bool
     """Whether each component has a noise of its own, before correlation."""
     operations: int
-    """Roughly how many operations one evaluation of all coefficients takes."""
+    """Roughly how many operations one evaluation of all coefficients takes, beside those that all paths share."""
     rooted: tuple[int, ...] = ()
     """For each polynomial whose root is a factor of its own component's noise, that component."""
     radicands: Callable[[Array, Array], Array] | None = None
@@ -137,7 +137,7 @@ def analyse(equation: Equation) -> Structure:
         killing=fact(killing.item()),
         source=fact(source.item()),
         diagonal=diagonal,
-        operations=sum(not facts[node].constant for node in graph.nodes) + rows.size,
+        operations=sum(bool(facts[node].states) for node in graph.nodes) + rows.size,
         rooted=tuple(facts[polynomial].states.bit_length() - 1 for polynomial in polynomials),
         radicands=radicands if polynomials else None,
         jumping=frozenset(

@@ -12,8 +12,8 @@ from jax import Array
 
 from feynkac.estimation.simulator import Simulator
 from feynkac.model.form import Form
-from feynkac.model.local_form import END, LocalForm, Sight, look, sights_to_try
-from feynkac.model.outlook import Outlook, can_follow, is_regular
+from feynkac.model.local_form import END, END_AFTER_JUMPS, LocalForm, Sight, look, sights_to_try
+from feynkac.model.outlook import Outlook, can_follow
 from feynkac.model.rounding import SHARP, CannotRound
 from feynkac.precision import precision
 from feynkac.problem.equation import Equation
@@ -86,13 +86,16 @@ def _typical_variances(simulator: Simulator, points: np.ndarray) -> tuple[float,
 
 
 def _sights(equation: Equation, variances: tuple[float, ...], points: np.ndarray) -> tuple[Sight, ...]:
-    events = [event for event in sights_to_try(equation) if _can_round(equation, variances, event)][:_MOST_SIGHTS]
+    events = [event for event in sights_to_try(equation) if not (variances and event == END_AFTER_JUMPS)]
+    events = [event for event in events if _can_round(equation, variances, event)][:_MOST_SIGHTS]
     found = _over_points(lambda point: [_sharp(equation, variances, event, point) for event in events], points)
     sights = []
     for event, arrays in zip(events, found, strict=True):
         sizes = tuple(switches.shape[1] for switches, _ in arrays)
         diffusion = [term for key, term in equation.written.items() if key.startswith("diffusion")]
-        bridged = event == END and sizes[-1:] == (1,) and not variances and not any(map(is_regular, equation.events))
+        bridged = (
+            event == END and sizes[-1:] == (1,) and not variances and not any(e.is_regular for e in equation.events)
+        )
         bridged &= any(term.calls(_CURVES) for term in diffusion)
         sights.append(Sight(event, sizes, tuple(_scale(*each) for each in arrays), bridged))
     return tuple(sights)

@@ -10,6 +10,7 @@ import numpy as np
 from feynkac import hardware
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_box
+from feynkac.estimation.costs import expected_jumps
 from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
@@ -22,6 +23,7 @@ from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import LabelSource, network_seconds
+from feynkac.training.local_scales import suits_local_form
 from feynkac.training.scales import fit_form
 from feynkac.training.settings import Settings
 
@@ -29,6 +31,7 @@ MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
+_MANY_JUMPS = 40
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,12 @@ def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Pl
 
 
 def _needs_double(task: Task) -> bool:
-    """Python functions are only traced in 64 bits, and 32 cannot tell one side of a date from the other."""
+    """Python functions are only traced in 64 bits, and 32 tell neither the sides of a date nor many jumps apart."""
     equation = task.equation
     on_dates = [term for event in equation.events if not event.rate for term in event.written.values()]
     if equation.functions or any(term.reads & {"t", "elapsed"} for term in on_dates):
+        return True
+    if equation.jumps and expected_jumps(equation).max() > _MANY_JUMPS:
         return True
     return simulator_for(equation, None, False).timetable.jumps_in_time
 
@@ -100,10 +105,10 @@ def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Genera
     if fixed := settings.sde_steps or chosen.sde_steps:
         steps, bias = max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
     else:
-        found = choose_steps(simulator, points, _tolerance(simulator, task.features, settings), rng)
+        found = choose_steps(simulator, points, _tolerance(simulator, task, settings), rng)
         steps, bias = found.count, found.bias
 
-    inputs, reuse = task.features, 2 ** round(math.log2(chosen.reuse or 1))
+    inputs, reuse = task.features, 2 ** round(math.log2(chosen.reuse or _reuse(task, steps * simulator.seconds)))
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
     effort = _effort(settings)
     width = chosen.width or (32 if effort < 100 or inputs <= 5 else 48 if effort < 1000 else 64 if effort < 1e4 else 96)
@@ -124,14 +129,22 @@ def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Genera
     return Plan(labels, replace(network, inputs=form.inputs(task), outputs=form.outputs), form, batch, rate)
 
 
+def _reuse(task: Task, path_seconds: float) -> int:
+    """Points that differ only in a strike, or the like, share their paths if those are dear."""
+    dear = _FEWEST_PATHS * path_seconds > network_seconds(25_000) / 2
+    return 8 if dear and task.equation.payoff_only_columns.size and suits_local_form(task) else 1
+
+
 def _effort(settings: Settings) -> float:
     """The budget, in seconds of a laptop."""
     device = hardware.current()
     return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
 
 
-def _tolerance(simulator: Simulator, inputs: int, settings: Settings) -> Tolerance:
+def _tolerance(simulator: Simulator, task: Task, settings: Settings) -> Tolerance:
     """A bias that stays well under the scaled error that the run can reach."""
+    # Features that follow the equation do the work of many inputs.
+    inputs = min(task.features, 8) if suits_local_form(task) else task.features
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
