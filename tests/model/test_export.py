@@ -123,6 +123,8 @@ OF_ARRAYS = [
     "max(m) - min(v) + sum(max(v, 0.1) * min(m[0], v))",
     "where(v[0] > 0 and v[1] <= 0.5 or v[2] >= 1, v[0], -v[1]) + (v[0] < v[1]) + (max(v) == v[0]) + (min(v) != v[1])",
     "v[0]^3 + v[1]^-2 + abs(v[0])^v[1] + 2^v[2] + abs(v[2])^1.5 + v[0]^0",
+    "sort(v) @ cumsum(v) + sum(clip(floor(3 * v), -2, v[0])) + all(v > -1) + 2 * any(v > 1)",
+    "interp(v[0], [-1, 0, 1], m[0]) + interp2(v[1], v[2], [0, 1, 2], [-1, 0, 1], m) + piecewise(v[1], [0, 1], m[1])",
     "max(log(v))",
     "min(sqrt(v[0]), v[1])",
     "where(v[0] > 0, log(v[0]), 1)",

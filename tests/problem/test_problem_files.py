@@ -70,7 +70,7 @@ def test_constants_can_be_set():
         ("diffusion", "difusion", "equation.difusion: unknown key; did you mean diffusion?"),
         ("[parameters]", "[params]", "params: unknown key; did you mean parameters?"),
         ("scale =", "scales =", "parameters.K.scales: unknown key"),
-        ("diffusion = 0.2", "", "equation.diffusion is missing"),
+        ("initial =", "# initial =", "equation.initial is missing"),
         ("[1, 100]", "[100, 1]", "parameters.K: the range [100, 1] has its lower end above"),
         ("[1, 100]", "[0, 100]", 'parameters.K: scale = "log" needs a range above 0'),
         ("[1, 100]", "[1, inf]", "parameters.K.range: expected a finite number"),

@@ -169,12 +169,14 @@ def calibrate(  # type: ignore[misc]
 def _unknowns(model: Model, fit: str | Sequence[str] | None, given: set[int]) -> np.ndarray:
     box = model.problem.box
     if fit is not None:
-        positions = sorted({int(position) for name in split_names(fit) for position in box.locate_free(name)})
+        positions = sorted(
+            {int(position) for name in split_names(fit) for position in box.locate_continuous(name, "cannot be fitted")}
+        )
         if ignored := [box.columns[i] for i in positions if i in given]:
             log.info("The given values of %s are not used, as they are to be fitted.", abridge(ignored))
     else:
         parameters = [box.slices[name] for name in model.problem.document.parameters]
-        positions = [int(i) for i in box.free if parameters and i >= parameters[0].start and i not in given]
+        positions = [int(i) for i in box.continuous if parameters and i >= parameters[0].start and i not in given]
         if positions:
             log.info("Fitting %s, which the table lacks.", abridge(box.columns[i] for i in positions))
     if not positions:

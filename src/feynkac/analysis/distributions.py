@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +22,12 @@ Distribution = Any
 # With more than this share outside the box, the 1% and 99% quantiles would feel its loss.
 MOST_OUTSIDE = 1e-3
 
-_FAMILIES = {"uniform": "low, high", "normal": "mean, sd", "lognormal": "mean of the log, sd of the log"}
+_FAMILIES = {
+    "uniform": "low, high",
+    "normal": "mean, sd",
+    "lognormal": "mean of the log, sd of the log",
+    "bernoulli": "chance of 1",
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,11 @@ def parse(text: str) -> Any:
     family = re.sub("[-_]", "", match[1].lower())
     if family not in _FAMILIES:
         raise FeynkacError(f"there is no distribution {match[1]}; {suggest(family, _FAMILIES)}")
+    if family == "bernoulli":
+        with suppress(ValueError):
+            if 0 <= float(match[2]) <= 1:
+                return stats.bernoulli(float(match[2]))
+        raise FeynkacError("bernoulli takes one number from 0 to 1: the chance of 1")
     try:
         first, second = map(float, match[2].split(","))
     except ValueError as error:
@@ -91,6 +102,11 @@ def scenario(
                 tables.setdefault(("table", id(law)) if hasattr(law, "keys") else len(law), []).append(name)
                 continue
             for position in positions:
+                if position in box.choices:
+                    chances = _chances(box, position, law)
+                    masses[box.columns[position]] = chances.sum()
+                    factors.append(Factor(name, np.array([position]), partial(_among, box.choices[position], chances)))
+                    continue
                 below, upto = law.cdf([np.nextafter(box.low[position], -np.inf), box.high[position]])
                 masses[box.columns[position]] = upto - below
                 factors.append(Factor(name, np.array([position]), partial(_between, law.ppf, below, upto)))
@@ -120,10 +136,31 @@ def scenario(
         raise FeynkacError(f"no value or distribution is given for {abridge(box.columns[i] for i in rest)}")
     for name, part in box.slices.items():
         for alone in (np.array([i]) for i in rest if part.start <= i < part.stop):
-            factors.append(Factor(name, alone, partial(box.from_unit, positions=alone)))
+            factors.append(Factor(name, alone, partial(_uniform, box, alone)))
     if not factors:
         raise FeynkacError("nothing varies; give at least one input a distribution")
     return Scenario(base, sorted(factors, key=lambda factor: factor.positions[0]), max(float(outside), 0.0))
+
+
+def _chances(box: Box, position: int, law: Any) -> np.ndarray:
+    """Of each value of a column that takes only some. A uniform law weighs those within it alike."""
+    values = box.choices[position]
+    if hasattr(law, "pmf"):
+        return law.pmf(values)
+    if getattr(getattr(law, "dist", None), "name", "") == "uniform":
+        return (law.pdf(values) > 0) / max((law.pdf(values) > 0).sum(), 1)
+    raise FeynkacError(
+        f"it takes only the values {abridge(f'{value:g}' for value in values)}; give bernoulli(chance of 1), "
+        "uniform(low, high), samples, or one of SciPy's discrete distributions"
+    )
+
+
+def _among(values: np.ndarray, chances: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    return values[np.searchsorted(np.cumsum(chances)[:-1] / chances.sum(), numbers, side="right")]
+
+
+def _uniform(box: Box, positions: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    return box.from_unit(numbers[:, None], positions)
 
 
 def _between(
@@ -146,6 +183,9 @@ def _samples(box: Box, name: str, given: Any) -> np.ndarray:
     array = as_numbers("the sample", given)
     if array.ndim == 0 or len(array) < 2 or array.shape[1:] != positions.shape:
         raise FeynkacError(f"samples need the shape {['n', *positions.shape]} with n above 1, not {list(array.shape)}")
+    if (choices := box.choices.get(positions.item(0))) is not None and not np.isin(array, choices).all():
+        point = np.full(len(box.columns), array[~np.isin(array, choices)][0])
+        raise FeynkacError(f"a sample has {box.complain(point, positions.item(0))}")
     return array.reshape(len(array), -1)[:, np.isin(positions.ravel(), box.free)]
 
 

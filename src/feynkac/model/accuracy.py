@@ -87,7 +87,10 @@ class Accuracy(Errors):
         """The figures as rows of text, under a row of headings."""
         sets: dict[str, Errors] = {"uniform": self, **self.structured.kinds}
         names = "scaled_error mean_error rms_error p99_error max_error paper_error time_step_bias reference_noise"
-        rows = [["", *sets], ["points", *(f"{errors.points:,}" for errors in sets.values())]]
+        rows = [
+            ["", *(kind.replace("_", " ") for kind in sets)],
+            ["points", *(f"{errors.points:,}" for errors in sets.values())],
+        ]
         for name in names.split():
             cells = [_figure(getattr(e, name), e.upper_bound and "error" in name) for e in sets.values()]
             rows.append([name.replace("_", " "), *cells])

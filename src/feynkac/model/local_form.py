@@ -26,7 +26,7 @@ from jaxtyping import Array, Float
 from feynkac.model.form import MOST_SEPARATE, BaseForm, input_features, positive, share_of_time
 from feynkac.model.outlook import Moments, Outlook, Remaining
 from feynkac.model.rounding import Blur, CannotRound, Rounding
-from feynkac.problem.conditions import by_component
+from feynkac.problem.conditions import INEQUALITIES, by_component
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Event
 from feynkac.problem.formula import Formula, Scope, is_stored
@@ -36,6 +36,7 @@ END, END_AFTER_JUMPS = -1, -2
 """The numbers of the sights at the end of paths without jumps, and of paths with. Events have their own."""
 
 _MOST_CALENDARS = 8
+_SWITCHING = (*INEQUALITIES, "max", "min", "abs", "clip")
 # A switch that is flat just here is still spread by this share of what is typical.
 _LEAST_SPREAD = 0.02
 # Scales below 1 make these terms slow to learn, so that they take up less of the labels' noise.
@@ -154,15 +155,19 @@ class LocalForm(BaseForm):
 
 
 def sights_to_try(equation: Equation) -> Iterator[int]:
-    """The end, and then from last to first the dated events that pay or have a condition on the state."""
+    """The end, and then from last to first the dated events that pay, or that may have a switch."""
     if is_stored(equation.terms["initial"]):
         yield END
         if any(event.sets and all(map(is_stored, event.written.values())) for event in equation.jumps):
             yield END_AFTER_JUMPS
     for number, event in reversed(list(enumerate(equation.events))):
         stored = all(is_stored(term) for term in (event.when, event.pay) if term)
-        if event.calendar is not None and stored and (event.pay or not event.is_regular):
+        if event.calendar is not None and stored and (event.pay or not event.is_regular or _sets_with_switches(event)):
             yield number
+
+
+def _sets_with_switches(event: Event) -> bool:
+    return event.is_regular and any(term.calls(_SWITCHING) for term in event.sets.values())
 
 
 def look(outlook: Outlook, event: int) -> tuple[Moments, Callable[[State, Blur], Any], Scalar]:
@@ -197,6 +202,9 @@ def _rounded_event(event: Event, scope: Scope, blur: Blur) -> tuple[Scalar, Scal
     elif event.when:
         # How likely it is, the network has to learn.
         chance = chance / 2
+    if _sets_with_switches(event):
+        # Only so that they become features. The outlook has rounded their kinks into the end's state.
+        event.state_after(scope, rounding)
     pay = jnp.asarray(event.pay(scope, rounding) if event.pay else 0.0, float).reshape(())
     return chance, jnp.where(jnp.isfinite(pay), pay, 0.0)
 

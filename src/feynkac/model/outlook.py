@@ -13,13 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from feynkac.model.rounding import SHARP, CannotRound, Rounding
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Calendar, Event
-from feynkac.problem.formula import Scope, is_stored
+from feynkac.problem.formula import Apply, Scope, is_stored, plainly
 
 # Beyond this many states, matrices of them would cost more than the network.
 MOST_STATES = 64
 
+# Of one event's `set`, so many are rounded. Each costs another pass through it.
+_MOST_SWITCHES = 4
 _DYNAMICS = ("drift", "diffusion", "correlation")
 # Where a bridge is read: at these shares of its time, and this many of its standard deviations off its line.
 _SHARES = (np.arange(8) + 0.5) / 8
@@ -198,17 +201,42 @@ class Outlook:
         """The event, this many times in a row. Only a state that is added to changes more than once."""
         adds = np.isin(self.equation.owners, event.accumulates)
 
-        def after(state: State) -> State:
-            change = event.state_after(self._with_draws(event, state, elapsed)) - state
+        def after(state: State, apply: Apply) -> State:
+            change = event.state_after(self._with_draws(event, state, elapsed), apply) - state
             return state + jnp.where(adds, times, jnp.minimum(times, 1)) * change
 
         if self._variances.size:
-            return moments._replace(mean=after(moments.mean))
-        mean, slopes = _with_jacobian(after, moments.mean)
+            return moments._replace(mean=after(moments.mean, plainly))
+        mean, slopes = _with_jacobian(_rounded_locally(self.equation, after, moments), moments.mean)
         return Moments(mean, _product(_product(slopes, moments.covariance), slopes.T))
 
     def _with_draws(self, event: Event, state: State, elapsed: Scalar) -> Scope:
         return {**self.scope(state, elapsed), **event.typical(0.0)}
+
+
+def _rounded_locally(
+    equation: Equation, function: Callable[[State, Apply], State], moments: Moments
+) -> Callable[[State], State]:
+    """With each switch rounded over its own spread, which is read with the switches before it already rounded."""
+    widths: list[Array] = []
+
+    def rounded(state: State) -> tuple[State, list[Array]]:
+        switches: list[Array] = []
+
+        def blur(switch: Array) -> tuple[Any, Array]:
+            switches.append(switch)
+            return (0.0, widths[len(switches) - 1]) if len(switches) <= len(widths) else SHARP
+
+        return function(state, Rounding(equation, equation.noisy_states, blur)), switches
+
+    try:
+        shapes = jax.eval_shape(rounded, moments.mean)[1]
+    except CannotRound:
+        return partial(function, apply=plainly)  # type: ignore[call-arg]
+    for shape in shapes[:_MOST_SWITCHES]:
+        gradients = jax.jacfwd(lambda state: jnp.ravel(rounded(state)[1][len(widths)]))(moments.mean)
+        widths.append(jnp.sqrt(moments.variances(gradients) + 1e-20).reshape(shape.shape))
+    return lambda state: rounded(state)[0]
 
 
 def _with_jacobian(function: Callable[[State], State], state: State) -> tuple[State, Array]:

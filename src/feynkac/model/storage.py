@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike, replacing
 
-FORMAT = 1
+FORMAT = 2
+"""Each format so far only adds to the one before it, so all are read alike."""
 MAX_BYTES = 2**31
 
 
@@ -46,10 +47,10 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarra
             description = json.loads((file.metadata() or {}).get("feynkac", "null"))
             if not isinstance(description, dict):
                 raise FeynkacError(f"{path}: this safetensors file was not written by feynkac")
-            if description.get("format") != FORMAT:
+            if description.get("format") not in range(1, FORMAT + 1):
                 raise FeynkacError(
-                    f"{path}: the file has format {description.get('format')}, and this release reads format "
-                    f"{FORMAT}; upgrade feynkac"
+                    f"{path}: the file has format {description.get('format')}, and this release reads formats "
+                    f"up to {FORMAT}; upgrade feynkac"
                 )
             if description.get("kind") != kind:
                 raise FeynkacError(f"{path}: this is a {description.get('kind')} file, not a {kind} file")

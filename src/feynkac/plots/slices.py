@@ -1,7 +1,9 @@
 """A model along one input or over two, beside a reference."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -40,7 +42,7 @@ def plot(
         check_choice("compare", compare, ("exact", "simulate"))
     positions = []
     for name in wanted:
-        first, *rest = box.locate_free(name)
+        first, *rest = box.locate_continuous(name)
         if rest:
             raise FeynkacError(f"{name} is an array; take the derivative in one column, such as {box.columns[first]}")
         positions.append(int(first))
@@ -75,14 +77,26 @@ def held(box: Box, base: np.ndarray, moving: Sequence[int]) -> str:
 
 def _grid(box: Box, base: np.ndarray, names: Sequence[str], count: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """Points on a grid, and each axis's coordinate at them."""
-    points, coordinates = np.tile(base, (count ** len(names), 1)), []
-    # At t = 0 itself a kink's second derivative is infinite, and many closed forms divide by zero.
-    lines = [np.linspace(0.01 if name == "t" and box.low[0] == 0 else 0, 1, count) for name in names]
+    lines = [_shares(box, name, count) for name in names]
+    points, coordinates = np.tile(base, (math.prod(map(len, lines)), 1)), []
     for name, unit in zip(names, np.meshgrid(*lines), strict=True):
         positions = box.locate_free(name)
         points[:, positions] = box.from_unit(unit.reshape(-1, 1), positions)
         coordinates.append(points[:, positions[0]].reshape(unit.shape))
     return points, coordinates
+
+
+def _shares(box: Box, name: str, count: int) -> np.ndarray:
+    """Of the way along one axis."""
+    if values := _listed(box, name):
+        return (np.arange(values) + 0.5) / values
+    # At t = 0 itself a kink's second derivative is infinite, and many closed forms divide by zero.
+    return np.linspace(0.01 if name == "t" and box.low[0] == 0 else 0, 1, count)
+
+
+def _listed(box: Box, name: str) -> int:
+    """How many values an input has, if it takes only some."""
+    return len(box.choices.get(int(box.locate_free(name)[0]), ()))
 
 
 def _values(model: Model, points: np.ndarray, positions: Sequence[int]) -> np.ndarray:
@@ -108,7 +122,8 @@ def draw_slice(
     box = model.problem.box
     points, (line,) = _grid(box, base, [name], 301)
     values = _values(model, points, positions)
-    axes.plot(line, values, color=MODEL, label="model")
+    style = "s" if _listed(box, name) else "-"
+    axes.plot(line, values, style, color=MODEL, label="model")
     axes.set_ylabel(derivative_name([box.columns[i] for i in positions]))
     axes.grid(alpha=0.25)
     _label_axis(below or axes, "x", box, name)
@@ -116,10 +131,10 @@ def draw_slice(
         return
     if compare == "exact":
         truth = exact_at(model, points, positions)
-        axes.plot(line, truth, "--", color=REFERENCE, label="exact")
-        below.plot(line, values - truth, color=MODEL)
+        axes.plot(line, truth, "." if _listed(box, name) else "--", color=REFERENCE, label="exact")
+        below.plot(line, values - truth, style, color=MODEL)
     else:
-        points, truth, noise = simulated_at(model, points[::20], positions)
+        points, truth, noise = simulated_at(model, points[:: max(len(points) // 15, 1)], positions)
         line, values = points[:, box.locate_free(name)[0]], _values(model, points, positions)
         axes.errorbar(line, truth, 2 * noise, fmt="o", ms=3.5, color=REFERENCE, label="Monte Carlo, 95%")
         below.errorbar(line, values - truth, 2 * noise, fmt="o", ms=3, color=MODEL, ecolor=REFERENCE)
@@ -151,8 +166,13 @@ def _surface(
             image = axes.pcolormesh(*mesh, surface, cmap="RdBu_r", vmin=-most, vmax=most, rasterized=True)
         else:
             low, high = np.quantile(panels[0][2], [0, 1] if not positions else [0.005, 0.995])
-            image = axes.pcolormesh(*mesh, surface, vmin=low, vmax=high, shading="gouraud", rasterized=True)
-            axes.contour(*mesh, surface, np.unique(np.linspace(low, high, 11)[1:-1]), colors="white", linewidths=0.5)
+            smooth = not any(_listed(box, name) for name in names)
+            shading: Any = "gouraud" if smooth else "nearest"
+            image = axes.pcolormesh(*mesh, surface, vmin=low, vmax=high, shading=shading, rasterized=True)
+            if smooth:
+                axes.contour(
+                    *mesh, surface, np.unique(np.linspace(low, high, 11)[1:-1]), colors="white", linewidths=0.5
+                )
         figure.colorbar(image, label=label)
         axes.set_title(title, fontsize=10)
         for axis, name in zip("xy", names, strict=True):

@@ -227,6 +227,8 @@ class Box:
     def fill(self, values: Mapping[str, ArrayLike]) -> tuple[np.ndarray, set[int]]:
         """One point inside the box with these values, and their positions. Other columns are at the centre."""
         point, assigned = self.from_unit(np.full(len(self.columns), 0.5)), self.assign(values)
+        for position, choices in self.choices.items():
+            point[position] = choices[(len(choices) - 1) // 2]
         for position, value in assigned.items():
             if value.ndim:
                 raise FeynkacError(f"{self.columns[position]} takes one number here, not {value.size}")

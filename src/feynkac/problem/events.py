@@ -14,7 +14,17 @@ from scipy.special import log_ndtr, ndtr
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.problem import schema
 from feynkac.problem.box import read_shape
-from feynkac.problem.formula import Coefficient, Formula, Listed, Scope, is_missing, is_stored, wrong_shape
+from feynkac.problem.formula import (
+    Apply,
+    Coefficient,
+    Formula,
+    Listed,
+    Scope,
+    is_missing,
+    is_stored,
+    plainly,
+    wrong_shape,
+)
 from feynkac.problem.names import check_name
 from feynkac.problem.operations import Value
 from feynkac.problem.syntax import Expression
@@ -131,8 +141,8 @@ class Event:
     def payment(self, scope: Scope) -> Array:
         return jnp.asarray(0.0 if self.pay is None else self.pay(scope), float).reshape(())
 
-    def state_after(self, scope: Scope) -> Float[Array, " states"]:
-        return self.equation.stack({**scope, **{name: term(scope) for name, term in self.sets.items()}})
+    def state_after(self, scope: Scope, apply: Apply = plainly) -> Float[Array, " states"]:
+        return self.equation.stack({**scope, **{name: term(scope, apply) for name, term in self.sets.items()}})
 
     def _check_keys(self, entry: schema.Event) -> None:
         timings = [key for key in ("t", "elapsed", "rate") if getattr(entry, key) is not None]

@@ -34,7 +34,7 @@ def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Gener
     while found < count:
         points = draw(equation.box, _AT_ONCE, rng).astype(float)
         with precision(True):
-            kept.append(points[np.asarray(_test(equation)(points))])
+            kept.append(points[np.asarray(_test(equation)(points))] if len(points) else points)
         found += len(kept[-1])
         if found + 30 < _LEAST_SHARE * _AT_ONCE * len(kept):
             raise FeynkacError(

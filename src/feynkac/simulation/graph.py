@@ -209,7 +209,12 @@ class Graph:
     def _opaque(self, equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
         def bind(*entries: Any) -> Any:
             rest = iter(entries)
-            arrays = [assemble([next(rest) for _ in range(each.size)], each.shape) for each in operands]
+            arrays = [
+                assemble([next(rest) for _ in range(each.size)], each.shape)
+                if each.size
+                else np.zeros(each.shape, variable.aval.dtype)
+                for each, variable in zip(operands, equation.invars, strict=True)
+            ]
             results = equation.primitive.bind(*arrays, **equation.params)
             return results if equation.primitive.multiple_results else [results]
 

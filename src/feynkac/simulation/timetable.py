@@ -57,6 +57,11 @@ class Timetable:
         return bool(self._profile or self._dates)
 
     @property
+    def follows_coefficients(self) -> bool:
+        """Whether any has a switch, a pulse or a wave in time."""
+        return self._profile is not None
+
+    @property
     def jumps_in_time(self) -> bool:
         """Whether a coefficient may, so that a step must tell one side of that time from the other."""
         profile = self._profile

@@ -125,6 +125,8 @@ def _sharp(equation: Equation, variances: tuple[float, ...], event: int, point: 
         formulas(state, note)
         return found, found
 
+    if not jax.eval_shape(switches_at, moments.mean)[0]:
+        return []
     gradients, switches = (jax.jacrev if variances else jax.jacfwd)(switches_at, has_aux=True)(moments.mean)
     return [(s, jnp.sqrt(moments.variances(g) * longest / time)) for s, g in zip(switches, gradients, strict=True)]
 

@@ -66,7 +66,9 @@ class Loop:
         self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
         self.recipe, plan = recipe_for(self.settings), self.plan
         sizes = plan.batch, plan.network.size, len(team.devices)
-        self.source = LabelSource(task.equation, plan.labels, *sizes, self.recipe.sampler(), self.recipe.plain_paths)
+        self.source = LabelSource(
+            task.equation, plan.labels, *sizes, self.recipe.sampler(task.equation), self.recipe.plain_paths
+        )
         self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
         self.monitor = Monitor(self.source, self.descent, self.settings.seed)
         state = self.descent.initial_state()

@@ -1,14 +1,17 @@
 """Ways to train: each says where points lie, how labels are made, and how the optimiser moves."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import optax
 
+from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
+from feynkac.problem.near_events import training_points
 from feynkac.problem.region import Draw
-from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.problem.sampling import uniform_points
 from feynkac.training.plan import Plan, default_plan, make_plan, paper_plan
 from feynkac.training.settings import Settings
 from feynkac.training.soap import scale_by_soap
@@ -27,7 +30,7 @@ class Recipe(ABC):
         self.settings = settings
 
     @abstractmethod
-    def sampler(self) -> Draw: ...
+    def sampler(self, equation: Equation) -> Draw: ...
 
     @abstractmethod
     def plan(self, task: Task) -> Plan: ...
@@ -48,8 +51,8 @@ class DefaultRecipe(Recipe):
 
     _DECAYING_SHARE = 0.9
 
-    def sampler(self) -> Draw:
-        return mixed_points
+    def sampler(self, equation: Equation) -> Draw:
+        return partial(training_points, equation)
 
     def plan(self, task: Task) -> Plan:
         return make_plan(task, self.settings, default_plan)
@@ -75,7 +78,7 @@ class PaperRecipe(Recipe):
     # Their runs have six or seven stages of 4,000 steps.
     _STAGES, _DECAY, _WEIGHT_DECAY = 7, 0.4, 0.01
 
-    def sampler(self) -> Draw:
+    def sampler(self, equation: Equation) -> Draw:
         return uniform_points
 
     def plan(self, task: Task) -> Plan:

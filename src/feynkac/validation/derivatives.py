@@ -19,6 +19,7 @@ from feynkac.validation.reference import SimulatedReference, masked_by_noise, me
 
 # Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
 _BUMP = 0.03
+_MOST_HALVINGS = 12
 _TRIPLES = SHARING // 3
 
 
@@ -38,11 +39,7 @@ def derivative_errors(
         found = _directional(partial(model.at_point, model.weights), centres, along)
         truth, noise = _directional(model.problem.known, centres, along), np.zeros((2, len(centres)))
     else:
-        with precision(True):
-            unit = np.zeros_like(centres)
-            unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
-        bumped = box.from_unit(unit[:, None] + _BUMP * np.array([-1, 0, 1])[:, None] * along[:, None])
-        triples = np.where(along[:, None], bumped, centres[:, None])
+        triples = _triples(reference, centres, along)
         places = triples[np.arange(len(columns)), :, columns]
         found = _differences(model.evaluate(triples.reshape(-1, len(box.columns))).reshape(-1, 3), places)
         truth, noise = _simulated(reference, triples, places, found, deadline)
@@ -59,6 +56,21 @@ def derivative_errors(
                     rms(miss) / size, float(np.abs(miss).mean()), rms(miss), rms(doubt), masked_by_noise(miss, doubt)
                 )
     return errors
+
+
+def _triples(reference: SimulatedReference, centres: np.ndarray, along: np.ndarray) -> np.ndarray:
+    """Each centre between two neighbours. u jumps across a date, so those that straddle one move closer."""
+    equation, timetable = reference.simulator.equation, reference.simulator.timetable
+    box, unit, bumps = equation.box, np.zeros_like(centres), np.full((len(centres), 1, 1), _BUMP)
+    with precision(True):
+        unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
+    for _ in range(_MOST_HALVINGS if equation.calendars else 1):
+        bumped = box.from_unit(unit[:, None] + bumps * np.array([-1, 0, 1])[:, None] * along[:, None])
+        triples = np.where(along[:, None], bumped, centres[:, None])
+        if equation.calendars:
+            dates = timetable.fewest_steps(triples.reshape(-1, len(box.columns))).reshape(-1, 3)
+            bumps[np.ptp(dates, axis=1) > 0] /= 2
+    return triples
 
 
 def _away_from_faces(box: Box, count: int, rng: np.random.Generator) -> np.ndarray:

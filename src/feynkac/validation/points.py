@@ -9,6 +9,7 @@ import numpy as np
 from feynkac.errors import FeynkacError
 from feynkac.estimation.simulator import simulator_for
 from feynkac.model.model import Model
+from feynkac.problem.near_events import kinds_near_events
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 
@@ -34,6 +35,12 @@ def draw_points(model: Model, batches: int, rng: np.random.Generator) -> Points:
         sets[kind] = structured_points(equation.box, batches * _OF_EACH_KIND, rng, kind)
         with suppress(FeynkacError):
             sets[kind] = draw_inside(equation, partial(structured_points, kind=kind), len(sets[kind]), rng)
+    for kind, draw in kinds_near_events(equation).items():
+        # The box may hold no date or threshold.
+        if len(draw(equation.box, 1, rng)):
+            with suppress(FeynkacError):
+                sets[kind] = draw_inside(equation, draw, batches * _OF_EACH_KIND, rng)
+    sets = {kind: points for kind, points in sets.items() if len(points)}
     kinds = np.repeat(list(sets), [len(points) for points in sets.values()])
     return Points(np.concatenate(list(sets.values())), kinds, np.append(weights, np.ones(len(kinds) - len(weights))))
 
@@ -46,8 +53,8 @@ def _uniform(model: Model, count: int, rng: np.random.Generator) -> tuple[np.nda
     """
     equation = model.problem.equation
     double = model.training.labels.double
-    if 0 not in equation.box.free or not (
-        equation.can_simulate and simulator_for(equation, None, double).timetable.uneven
+    if 0 not in equation.box.continuous or not (
+        equation.can_simulate and simulator_for(equation, None, double).timetable.follows_coefficients
     ):
         return draw_inside(equation, uniform_points, count, rng), np.ones(count)
     candidates = draw_inside(equation, uniform_points, max(4 * count, _CANDIDATES // len(equation.columns)), rng)

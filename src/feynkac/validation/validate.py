@@ -13,7 +13,6 @@ from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
 from feynkac.model.model import Model
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.box import Box
-from feynkac.problem.sampling import kinds_of
 from feynkac.validation.derivatives import derivative_errors
 from feynkac.validation.points import Points, draw_points
 from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise, rms
@@ -70,7 +69,9 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
     def errors(part: Comparison) -> Errors:
         return _errors(problem.box, part, deviation)
 
-    kinds = {kind: errors(whole[whole.kinds == kind]) for kind in kinds_of(problem.box) if kind in whole.kinds}
+    kinds = {
+        kind: errors(whole[whole.kinds == kind]) for kind in dict.fromkeys(whole.kinds.tolist()) if kind != "uniform"
+    }
     accuracy = Accuracy(
         **vars(errors(uniform)),
         structured=Structured(**vars(errors(whole[whole.kinds != "uniform"])), kinds=kinds),

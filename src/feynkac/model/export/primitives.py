@@ -18,6 +18,8 @@ Parameters = Mapping[str, Any]
 _OPERATORS = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow")},
     **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "tanh", "and", "or", "not")},
+    "add_any": "Add",
+    "floor": "Floor",
     "logistic": "Sigmoid",
     "eq": "Equal",
     "lt": "Less",

@@ -58,6 +58,7 @@ def _metadata(model: Model) -> dict[str, str]:
                 "low": input.low.tolist(),
                 "high": input.high.tolist(),
                 "scale": "log" if input.log else "linear",
+                **({"values": input.values} if input.values else {}),
             }
             for input in inputs
             if not input.fixed
