@@ -33,6 +33,7 @@ def launch(folder, script, *arguments):
         ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
         ("uses", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
+        ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
         ("true_errors ruin", "ruin", "largest"),
     ],
 )

@@ -89,9 +89,10 @@ class LocalForm(BaseForm):
     residual: float
     """The typical size of what the network adds."""
     sights: tuple[Sight, ...]
-    walls: tuple[float, ...] = ()
-    variances: tuple[float, ...] = ()
-    """Where the equation is not followed, each component's typical variance for a unit of time."""
+    walls: tuple[float, ...]
+    variances: tuple[float, ...]
+    follows: bool
+    """See `Outlook`."""
     centres: tuple[float, ...] = ()
     spreads: tuple[float, ...] = ()
     """The mean and the standard deviation of each feature that is no input."""
@@ -110,8 +111,8 @@ class LocalForm(BaseForm):
 
     def survey(self, equation: Equation, point: Point) -> Reading:
         """With the features that are no inputs, before they are scaled."""
-        outlook = self._outlook(equation, point)
-        views = [_view(outlook, sight) for sight in self.sights]
+        outlook = self.outlook(equation, point)
+        views = [_view(outlook, sight, self.deviation) for sight in self.sights]
         features = [each for view in views for each in view.features]
         if equation.jumps:
             features.append(jnp.stack([jnp.exp(-outlook.expected_jumps), jnp.log(1 + outlook.expected_jumps)]))
@@ -119,15 +120,15 @@ class LocalForm(BaseForm):
         return Reading(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, features)]), views)
 
     def interior(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
-        equation, outlook = task.equation, self._outlook(task.equation, point)
+        equation, outlook = task.equation, self.outlook(task.equation, point)
         heads = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
         seen = list(zip(self.sights, reading.views, heads, strict=False))
         value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
         for sight, view, own in (each for each in seen if not each[0].at_end):
             event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:])
-            chance, pay = _rounded_event(event, outlook.before(event)[1](view.state), blur)
+            chance, pay = _rounded_event(event, outlook.scope_on_date(event, view.state), blur)
             dates = outlook.remaining[event.calendar or 0]
-            gain = pay * _discount(outlook, dates.first) + self.residual * own[0] - event.stop * value
+            gain = pay * outlook.discount(dates.first) + self.residual * own[0] - event.stop * value
             value += jnp.where(dates.number > 0, chance * gain, 0.0)
         return value
 
@@ -149,9 +150,8 @@ class LocalForm(BaseForm):
             bump += chance * sum(bumps)
         return self.mean + departure + self.residual * (rise * outputs[0] + jnp.sqrt(share) * _BUMPS * bump)
 
-    def _outlook(self, equation: Equation, point: Point) -> Outlook:
-        # Keeps spreads above 0 at t = 0.
-        return Outlook(equation, point, self.variances, 1e-16 * float(equation.box.high[0]))
+    def outlook(self, equation: Equation, point: Point) -> Outlook:
+        return Outlook(equation, point, self.variances, self.follows)
 
 
 def sights_to_try(equation: Equation) -> Iterator[int]:
@@ -175,9 +175,12 @@ def look(outlook: Outlook, event: int) -> tuple[Moments, Callable[[State, Blur],
     if event in (END, END_AFTER_JUMPS):
         return outlook.at_end(event == END_AFTER_JUMPS), partial(_rounded_end, outlook, event), outlook.horizon
     dated = outlook.equation.events[event]
-    moments, scope = outlook.before(dated)
     time = outlook.remaining[dated.calendar or 0].first
-    return moments, lambda state, blur: _rounded_event(dated, scope(state), blur), time
+    return (
+        outlook.before(dated),
+        lambda state, blur: _rounded_event(dated, outlook.scope_on_date(dated, state), blur),
+        time,
+    )
 
 
 def _rounded_end(outlook: Outlook, sight: int, state: State, blur: Blur) -> Scalar:
@@ -186,8 +189,8 @@ def _rounded_end(outlook: Outlook, sight: int, state: State, blur: Blur) -> Scal
     if jumped and equation.terms["initial"].calls(("==", "!=")):
         raise CannotRound
     rounding = Rounding(equation, equation.noisy_states | jumped, blur)
-    return equation.scalar("initial", outlook.scope(state, outlook.horizon), rounding) * _discount(
-        outlook, outlook.horizon
+    return equation.scalar("initial", outlook.scope(state, outlook.horizon), rounding) * outlook.discount(
+        outlook.horizon
     )
 
 
@@ -209,15 +212,7 @@ def _rounded_event(event: Event, scope: Scope, blur: Blur) -> tuple[Scalar, Scal
     return chance, jnp.where(jnp.isfinite(pay), pay, 0.0)
 
 
-def _discount(outlook: Outlook, time: Scalar) -> Scalar | float:
-    """Only where killing is the same all along a path."""
-    equation, killing = outlook.equation, outlook.equation.terms.get("killing")
-    if killing is None or not is_stored(killing) or killing.reads & {*equation.states, "t", "elapsed"}:
-        return 1.0
-    return jnp.exp(-time * equation.scalar("killing", outlook.scope(outlook.start.mean, 0.0)))
-
-
-def _view(outlook: Outlook, sight: Sight) -> View:
+def _view(outlook: Outlook, sight: Sight, deviation: float) -> View:
     moments, formulas, time = look(outlook, sight.event)
     if not sight.sizes:
         return View(moments.mean, [], [], [])
@@ -232,7 +227,7 @@ def _view(outlook: Outlook, sight: Sight) -> View:
             return 0.0, typical[len(found) - 1]
 
         value = formulas(state, blur)
-        return found, (found, value if sight.at_end else value[0])
+        return found, (found, value / deviation if sight.at_end else value[0])
 
     differentiate = jax.jacfwd if moments.covariance.ndim == 2 else jax.jacrev
     gradients, (switches, value) = differentiate(switches_at, has_aux=True)(moments.mean)
@@ -254,7 +249,7 @@ def _view(outlook: Outlook, sight: Sight) -> View:
         if len(scores) > MOST_SEPARATE:
             scores = jnp.stack([jax.nn.logsumexp(scores), -jax.nn.logsumexp(-scores)])
             widths = widths.mean()
-        features += [*(jnp.tanh(reach * scores) for reach in reaches), widths]
+        features += [jnp.tanh(jnp.array(reaches)[:, None] * scores), widths]
     return View(moments.mean, switches, spreads, features)
 
 

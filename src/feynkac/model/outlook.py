@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from feynkac.model.averaging import STEPPING, averaged
 from feynkac.model.rounding import SHARP, CannotRound, Rounding
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Calendar, Event
@@ -32,7 +33,7 @@ _NODES = [(-(3**0.5), 1 / 6), (0.0, 2 / 3), (3**0.5, 1 / 6)]
 # So many jumps are expected on top of the true ones, so that paths with one exist even at a rate of 0.
 _RAREST = 1e-6
 
-Jump = Callable[[Scope], tuple[Scalar, State]]
+Jump = Callable[[State], tuple[Scalar, State]]
 """A rate, and the change of the state."""
 
 
@@ -44,7 +45,8 @@ class Moments(NamedTuple):
     def variances(self, gradients: Float[Array, "functions states"]) -> Float[Array, " functions"]:
         """Of functions of the state with these gradients, to first order."""
         moved = gradients * self.covariance if self.covariance.ndim == 1 else _product(gradients, self.covariance)
-        return (moved * gradients).sum(axis=1)
+        # Rounding can take that of a difference of equal states below 0.
+        return jnp.maximum((moved * gradients).sum(axis=1), 0.0)
 
 
 class Remaining(NamedTuple):
@@ -58,20 +60,23 @@ class Remaining(NamedTuple):
 
 
 def can_follow(equation: Equation) -> bool:
-    """Whether a model file holds the dynamics, and they are small enough."""
+    """Whether a model file holds the dynamics, and they are small and smooth enough."""
     stored = all(is_stored(equation.terms[key]) for key in _DYNAMICS if key in equation.terms)
-    return stored and equation.dimension <= MOST_STATES
+    steps = any(term.calls(["floor"]) for key, term in equation.written.items() if key.startswith(_DYNAMICS))
+    return stored and not steps and equation.dimension <= MOST_STATES
 
 
 class Outlook:
     """Made while tracing, for one point."""
 
-    def __init__(self, equation: Equation, point: Point, variances: tuple[float, ...], shortest: float):
-        """With the `variances` of each component for a unit of time, these stand in for the equation's dynamics."""
-        self.equation, self.point, self._variances = equation, point, jnp.array(variances)
-        self.horizon = equation.horizon(point) + shortest
+    def __init__(self, equation: Equation, point: Point, variances: tuple[float, ...], follows: bool):
+        """`variances` are each component's usual ones for a unit of time. Unless it `follows`, it knows no more."""
+        self.equation, self.point, self._variances, self._follows = equation, point, jnp.array(variances), follows
+        # Keeps spreads above 0 at t = 0.
+        self.horizon = equation.horizon(point) + 1e-16 * float(equation.box.high[0])
         start = equation.start(point)
-        self.start = Moments(start, jnp.zeros((len(start),) * (1 if variances else 2)))
+        self.start = Moments(start, jnp.zeros((len(start),) * (2 if follows else 1)))
+        self._on_next_date: dict[int, Moments] = {}
         self.remaining = [self._remaining(calendar) for calendar in equation.calendars]
 
     def scope(self, state: State, elapsed: Scalar | float) -> Scope:
@@ -80,9 +85,20 @@ class Outlook:
     @property
     def expected_jumps(self) -> Scalar:
         """By the rates at the start."""
-        scope = self.scope(self.start.mean, self.horizon / 2)
-        rates = [event.written["rate"](scope) for event in self.equation.jumps if is_stored(event.written["rate"])]
-        return self.horizon * sum(jnp.maximum(jnp.reshape(rate, ()), 0.0) for rate in rates)
+        stored = [event for event in self.equation.jumps if is_stored(event.written["rate"])]
+        return self.horizon * sum(self._rate(event, self.start.mean) for event in stored)
+
+    def discount(self, time: Scalar) -> Scalar | float:
+        """Only where killing is the same on every path."""
+        equation, killing = self.equation, self.equation.terms.get("killing")
+        if killing is None or not is_stored(killing) or killing.reads & {*equation.states}:
+            return 1.0
+        parts, read = 4 if killing.reads & {"t", "elapsed"} else 1, partial(equation.scalar, "killing")
+        rates = [
+            self._averaged("killing", read, self.start.mean, time * (k + 0.5) / parts, time / parts)
+            for k in range(parts)
+        ]
+        return jnp.exp(-time / parts * sum(rates))
 
     def at_end(self, jumped: bool) -> Moments:
         """Of the paths that have no jump, or else of those that have some.
@@ -108,16 +124,21 @@ class Outlook:
                 moments = self._set(event, moments, time, share(dates.number))
         return advance(moments, now, self.horizon - now)
 
-    def before(self, event: Event) -> tuple[Moments, Callable[[State], Scope]]:
-        """Just before a dated event next acts, and what its formulas then read at a state."""
-        assert event.calendar is not None
-        dates = self.remaining[event.calendar]
-        moments = self._advance(self.start, jnp.zeros_like(dates.first), dates.first, [])
+    def before(self, event: Event) -> Moments:
+        """Just before a dated event next acts."""
+        number, time = event.calendar or 0, self.remaining[event.calendar or 0].first
+        if number not in self._on_next_date:
+            self._on_next_date[number] = self._advance(self.start, jnp.zeros_like(time), time, [])
+        moments = self._on_next_date[number]
         for earlier in self.equation.events[: self.equation.events.index(event)]:
-            if earlier.is_regular and earlier.calendar == event.calendar:
-                moments = self._set(earlier, moments, dates.first, jnp.ones_like(dates.first))
-        clocks = self.equation.calendars[event.calendar].clocks(dates.first_written, self.horizon)
-        return moments, lambda state: {**self._with_draws(event, state, dates.first), **clocks}
+            if earlier.is_regular and earlier.calendar == number:
+                moments = self._set(earlier, moments, time, jnp.ones_like(time))
+        return moments
+
+    def scope_on_date(self, event: Event, state: State) -> Scope:
+        """What a dated event's formulas read when it next acts."""
+        dates, calendar = self.remaining[event.calendar or 0], self.equation.calendars[event.calendar or 0]
+        return {**self._with_draws(event, state, dates.first), **calendar.clocks(dates.first_written, self.horizon)}
 
     def vols_on_bridge(self, end: Moments, gradient: State, score: Scalar) -> Float[Array, "shares offsets"]:
         """The noise of a function of the state, on the paths that end `score` standard deviations from its mean.
@@ -129,11 +150,14 @@ class Outlook:
         scores = score * shares + _OFFSETS * np.sqrt(shares * (1 - shares))
         states = start + shares[..., None] * (end.mean - start) + scores[..., None] * direction
 
-        def variance(state: State, share: Scalar) -> Scalar:
-            return Moments(state, self._noise(state, share * self.horizon)).variances(gradient[None])[0] + 1e-30
+        def variance(parts: int, state: State, share: Any) -> Scalar:
+            noise = self._noise(state, share * self.horizon, self.horizon / parts)
+            return Moments(state, noise).variances(gradient[None])[0] + 1e-30
 
-        on_the_way = variance(start, 0.25) + variance((start + end.mean) / 2, 0.75)  # type: ignore[arg-type]
-        ratios = jax.vmap(jax.vmap(variance, (0, None)))(states, jnp.array(_SHARES.tolist())) / (on_the_way / 2)
+        on_the_way = variance(2, start, 0.25) + variance(2, (start + end.mean) / 2, 0.75)
+        ratios = jax.vmap(jax.vmap(partial(variance, len(_SHARES)), (0, None)))(states, jnp.array(_SHARES.tolist())) / (
+            on_the_way / 2
+        )
         return jnp.sqrt(jnp.where(jnp.isfinite(ratios), jnp.clip(ratios, 1e-4, 1e4), 1.0))
 
     def _remaining(self, calendar: Calendar) -> Remaining:
@@ -150,21 +174,21 @@ class Outlook:
 
     def _advance(self, moments: Moments, start: Scalar, length: Scalar, jumps: list[Jump]) -> Moments:
         """One step that is exact for each component's own growth or decay, and so stays finite however stiff."""
-        if self._variances.size:
+        if not self._follows:
             return Moments(moments.mean, moments.covariance + length * self._variances)
         middle, identity = start + length / 2, np.eye(len(moments.mean))
 
         def trend(state: State) -> State:
-            scope = self.scope(state, middle)
-            return self.equation.drift(scope) + sum(rate * change for rate, change in (jump(scope) for jump in jumps))
+            drift = self._averaged("drift", self.equation.drift, state, middle, length)
+            return drift + sum(rate * change for rate, change in (jump(state) for jump in jumps))
 
         drift, slopes = _with_jacobian(trend, moments.mean)
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0.0)
         rates = jnp.minimum((slopes * identity).sum(axis=1) * length, 3.0)
         duration, lasting = length * _growth(rates), jnp.sqrt(_growth(2 * rates))
         flow = identity + duration[:, None] * slopes
-        noise = self._noise(moments.mean, middle)
-        for rate, change in (jump(self.scope(moments.mean, middle)) for jump in jumps):
+        noise = self._noise(moments.mean, middle, length)
+        for rate, change in (jump(moments.mean) for jump in jumps):
             noise += rate * change[:, None] * change
         noise *= length * lasting[:, None] * lasting
         return Moments(moments.mean + duration * drift, _product(_product(flow, moments.covariance), flow.T) + noise)
@@ -173,26 +197,40 @@ class Outlook:
         """A few typical jumps of each event, at rates that are raised as on the paths that have at least one."""
         factor = 1 / (_growth(-self.expected_jumps) * (self.expected_jumps + _RAREST))
 
-        def jump(event: Event, normal: float, share: float, scope: Scope) -> tuple[Scalar, State]:
-            rate = jnp.maximum(jnp.reshape(event.written["rate"](scope), ()), 0.0)
-            rate += _RAREST / self.horizon / len(self.equation.jumps)
-            return share * factor * rate, event.state_after({**scope, **event.typical(normal)}) - self.equation.stack(
-                scope
-            )
+        def jump(event: Event, normal: float, share: float, state: State) -> tuple[Scalar, State]:
+            rate = self._rate(event, state) + _RAREST / self.horizon / len(self.equation.jumps)
+            scope = {**self.scope(state, self.horizon / 2), **event.typical(normal)}
+            return share * factor * rate, event.state_after(scope) - state
 
         events = [event for event in self.equation.jumps if event.sets and all(map(is_stored, event.written.values()))]
         return [partial(jump, event, *node) for event in events for node in (_NODES if event.draws else [(0.0, 1.0)])]
 
-    def _noise(self, state: State, elapsed: Scalar) -> Float[Array, "states states"]:
+    def _rate(self, event: Event, state: State) -> Scalar:
+        key = f"events.{self.equation.events.index(event)}.rate"
+        rate = self._averaged(key, event.written["rate"], state, self.horizon / 2, self.horizon)
+        return jnp.maximum(rate.reshape(()), 0.0)
+
+    def _averaged(
+        self, key: str, read: Callable[[Scope, Apply], Any], state: State, elapsed: Scalar, length: Scalar
+    ) -> Array:
+        """A coefficient, over this length of time and the states that noise typically reaches."""
+        terms = [term for name, term in self.equation.written.items() if name.startswith(key)]
+        if not any(term.calls(STEPPING) for term in terms):
+            return jnp.asarray(read(self.scope(state, elapsed), plainly), float)
+        reach = jnp.sqrt(self._variances) * jnp.sqrt(self.horizon) / 2
+        scopes = [self.scope(state + side * reach, elapsed + side * length / 2) for side in (-1, 0, 1)]
+        return jnp.asarray(averaged(read, *scopes), float)
+
+    def _noise(self, state: State, elapsed: Scalar, length: Scalar) -> Float[Array, "states states"]:
         """D R Dᵀ, and 0 where that is not finite."""
-        equation, scope = self.equation, self.scope(state, elapsed)
-        diffusion = jnp.asarray(equation.terms["diffusion"](scope), float)
+        equation = self.equation
+        diffusion = self._averaged("diffusion", equation.terms["diffusion"], state, elapsed, length)
         if diffusion.ndim < 2:
             columns = np.eye(len(state))[:, equation.noisy] if len(equation.noisy) else np.eye(len(state))
             diffusion = diffusion[..., None] * jnp.asarray(columns)
         correlated = diffusion
         if "correlation" in equation.terms:
-            correlation = jnp.asarray(equation.terms["correlation"](scope), float)
+            correlation = self._averaged("correlation", equation.terms["correlation"], state, elapsed, length)
             correlated = _product(diffusion, jnp.where(np.eye(equation.noises, dtype=bool), 1.0, correlation))
         noise = _product(correlated, diffusion.T)
         return jnp.where(jnp.isfinite(noise), noise, 0.0)
@@ -205,7 +243,7 @@ class Outlook:
             change = event.state_after(self._with_draws(event, state, elapsed), apply) - state
             return state + jnp.where(adds, times, jnp.minimum(times, 1)) * change
 
-        if self._variances.size:
+        if not self._follows:
             return moments._replace(mean=after(moments.mean, plainly))
         mean, slopes = _with_jacobian(_rounded_locally(self.equation, after, moments), moments.mean)
         return Moments(mean, _product(_product(slopes, moments.covariance), slopes.T))

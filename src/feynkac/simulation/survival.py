@@ -29,6 +29,8 @@ from feynkac.simulation.structure import Structure
 
 # Noise of more standard deviations than this is taken as it is, since ranks have few digits left out there.
 _CORE = 4.5
+# With more, steps are so short that the smoothed value is still steep, and its noise falls by less than its cost rises.
+_MOST_DATES = 32
 
 
 class Branch(NamedTuple):
@@ -64,7 +66,8 @@ def find_thresholds(equation: Equation, structure: Structure, scheme: type[Schem
     for event in equation.events:
         when = event.when
         if event.stop and isinstance(when, Formula) and when.reads.isdisjoint({*changed, *event.draws}):
-            return _take_apart(event, when, structure)
+            few = equation.calendars[event.calendar or 0].size <= _MOST_DATES
+            return _take_apart(event, when, structure) if few else None
         changed |= event.sets.keys()
     return None
 

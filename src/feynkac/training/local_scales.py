@@ -13,7 +13,7 @@ from jax import Array
 from feynkac.estimation.simulator import Simulator
 from feynkac.model.form import Form
 from feynkac.model.local_form import END, END_AFTER_JUMPS, LocalForm, Sight, look, sights_to_try
-from feynkac.model.outlook import Outlook, can_follow
+from feynkac.model.outlook import can_follow
 from feynkac.model.rounding import SHARP, CannotRound
 from feynkac.precision import precision
 from feynkac.problem.equation import Equation
@@ -41,24 +41,24 @@ def fit_local_form(
     """`plain` has the labels' mean and deviation, and the walls."""
     equation, points, labels = task.equation, points[:_POINTS], labels[:_POINTS]
     mixed = draw_inside(equation, mixed_points, len(points), rng)
-    blank = LocalForm("local", plain.mean, plain.deviation, plain.deviation, (), plain.walls)
+    variances = _typical_variances(simulator, points)
     # Should following the equation give what is not finite, less of it is used.
     for follows, with_sights in [(True, True)] * can_follow(equation) + [(False, True), (False, False)]:
-        form = blank if follows else replace(blank, variances=_typical_variances(simulator, points))
-        form = replace(form, sights=_sights(equation, form.variances, mixed) if with_sights else ())
+        form = LocalForm("local", plain.mean, plain.deviation, plain.deviation, (), plain.walls, variances, follows)
+        form = replace(form, sights=_sights(equation, form, mixed) if with_sights else ())
         features, values = _try(task, form, np.concatenate([points, mixed]))
         if np.isfinite(features).all() and np.isfinite(values).all():
             break
     change = labels - values[: len(labels)]
     if not equation.calendars:
         change /= np.maximum(points[:, 0] / equation.box.high[0], 0.2)
-    # A feature that is constant but for rounding must not have that rounding blown up.
-    spreads = np.maximum(features.std(axis=0), 1e-2 * np.abs(features).max(axis=0))
+    # A feature that is constant but for rounding must not have that rounding blown up. None has units.
+    spreads = np.maximum(features.std(axis=0), 0.01)
     return replace(
         form,
         residual=float(np.clip(math.sqrt(np.mean(change**2)), 1e-3 * form.deviation, 2 * form.deviation)),
         centres=tuple(features.mean(axis=0).tolist()),
-        spreads=tuple(np.where(spreads > 0, spreads, 1.0).tolist()),
+        spreads=tuple(spreads.tolist()),
     )
 
 
@@ -85,35 +85,35 @@ def _typical_variances(simulator: Simulator, points: np.ndarray) -> tuple[float,
     return tuple(np.nan_to_num(np.median(_over_points(at_start, points[:64]), axis=0)).tolist())
 
 
-def _sights(equation: Equation, variances: tuple[float, ...], points: np.ndarray) -> tuple[Sight, ...]:
-    events = [event for event in sights_to_try(equation) if not (variances and event == END_AFTER_JUMPS)]
-    events = [event for event in events if _can_round(equation, variances, event)][:_MOST_SIGHTS]
-    found = _over_points(lambda point: [_sharp(equation, variances, event, point) for event in events], points)
+def _sights(equation: Equation, form: LocalForm, points: np.ndarray) -> tuple[Sight, ...]:
+    events = [event for event in sights_to_try(equation) if form.follows or event != END_AFTER_JUMPS]
+    events = [event for event in events if _can_round(equation, form, event)][:_MOST_SIGHTS]
+    found = _over_points(lambda point: [_sharp(equation, form, event, point) for event in events], points)
     sights = []
     for event, arrays in zip(events, found, strict=True):
         sizes = tuple(switches.shape[1] for switches, _ in arrays)
         diffusion = [term for key, term in equation.written.items() if key.startswith("diffusion")]
         bridged = (
-            event == END and sizes[-1:] == (1,) and not variances and not any(e.is_regular for e in equation.events)
+            event == END and sizes[-1:] == (1,) and form.follows and not any(e.is_regular for e in equation.events)
         )
         bridged &= any(term.calls(_CURVES) for term in diffusion)
         sights.append(Sight(event, sizes, tuple(_scale(*each) for each in arrays), bridged))
     return tuple(sights)
 
 
-def _can_round(equation: Equation, variances: tuple[float, ...], event: int) -> bool:
+def _can_round(equation: Equation, form: LocalForm, event: int) -> bool:
     point = jax.ShapeDtypeStruct((len(equation.columns),), np.float64)
     try:
         with precision(True):
-            return len(jax.eval_shape(partial(_sharp, equation, variances, event), point)) <= _MOST_ARRAYS
+            return len(jax.eval_shape(partial(_sharp, equation, form, event), point)) <= _MOST_ARRAYS
     except CannotRound:
         return False
 
 
-def _sharp(equation: Equation, variances: tuple[float, ...], event: int, point: Array) -> list[tuple[Array, Array]]:
+def _sharp(equation: Equation, form: LocalForm, event: int, point: Array) -> list[tuple[Array, Array]]:
     """Each array of a sight's switches, and how far noise would spread them over the largest t."""
     longest = float(equation.box.high[0])
-    moments, formulas, time = look(Outlook(equation, point, variances, 1e-16 * longest), event)
+    moments, formulas, time = look(form.outlook(equation, point), event)
 
     def switches_at(state: Array) -> tuple[list[Array], list[Array]]:
         found = []
@@ -127,7 +127,7 @@ def _sharp(equation: Equation, variances: tuple[float, ...], event: int, point: 
 
     if not jax.eval_shape(switches_at, moments.mean)[0]:
         return []
-    gradients, switches = (jax.jacrev if variances else jax.jacfwd)(switches_at, has_aux=True)(moments.mean)
+    gradients, switches = (jax.jacfwd if form.follows else jax.jacrev)(switches_at, has_aux=True)(moments.mean)
     return [(s, jnp.sqrt(moments.variances(g) * longest / time)) for s, g in zip(switches, gradients, strict=True)]
 
 

@@ -31,7 +31,8 @@ MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
-_MANY_JUMPS = 40
+# On a path in single precision.
+_MOST_COUNTED_JUMPS, _MOST_TIMED_JUMPS = 40, 2000
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,9 @@ def _needs_double(task: Task) -> bool:
     on_dates = [term for event in equation.events if not event.rate for term in event.written.values()]
     if equation.functions or any(term.reads & {"t", "elapsed"} for term in on_dates):
         return True
-    if equation.jumps and expected_jumps(equation).max() > _MANY_JUMPS:
-        return True
-    return simulator_for(equation, None, False).timetable.jumps_in_time
+    simulator = simulator_for(equation, None, False)
+    most_jumps = _MOST_COUNTED_JUMPS if simulator.parts.jumps_last else _MOST_TIMED_JUMPS
+    return simulator.timetable.jumps_in_time or bool(equation.jumps and expected_jumps(equation).max() > most_jumps)
 
 
 def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
