@@ -107,6 +107,8 @@ def scenario(
                     masses[box.columns[position]] = chances.sum()
                     factors.append(Factor(name, np.array([position]), partial(_among, box.choices[position], chances)))
                     continue
+                if hasattr(law, "pmf") and isinstance(given, str):
+                    raise FeynkacError(f"{given} is for an input with values, and this one has a range")
                 below, upto = law.cdf([np.nextafter(box.low[position], -np.inf), box.high[position]])
                 masses[box.columns[position]] = upto - below
                 factors.append(Factor(name, np.array([position]), partial(_between, law.ppf, below, upto)))

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Vary = Annotated[
     list[str] | None,
-    Option(metavar="NAME=LAW", help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma) or samples(FILE)."),
+    Option(metavar="NAME=LAW", help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma), bernoulli(p) or samples(FILE)."),
 ]
 Samples = Annotated[int, Option(help="How many points to draw.")]
 Truncate = Annotated[bool, Option("--truncate", help="Cut distributions off at the trained box instead of refusing.")]
