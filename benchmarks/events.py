@@ -137,13 +137,14 @@ def local_vol(options):
     again = np.ravel([prices(t, row, found.reshape(5, 5)) for t, row in zip(maturities, strikes, strict=True)])
     spreads = 0.24 * np.sqrt(table["t"])
     vegas = norm.pdf(np.log(table["K"]) / spreads - spreads / 2) * np.sqrt(table["t"])
-    misses, told = 100 * np.abs(found - vols.ravel()), stderr < 0.01
+    misses, told = 100 * np.abs(found - vols.ravel()), np.isfinite(stderr)
     harness.show(
         "local-vol, calibrated",
         seconds=seconds,
         repriced_vol_points=100 * np.mean(np.abs(again - table["u"]) / vegas),
         median_node_vol_points=np.median(misses),
-        nodes_told_to_a_point=int(told.sum()),
+        nodes_identified=int(told.sum()),
+        their_median_stderr=100 * np.median(stderr[told]) if told.any() else None,
         their_largest_miss=misses[told].max(initial=0),
         nodes_beyond_two_stderr=int((misses > 200 * stderr).sum()),
     )

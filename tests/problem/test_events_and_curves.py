@@ -47,6 +47,7 @@ def test_curves_and_lists_agree_with_numpy_and_scipy():
         ({"initial": "interp(y, [0, 1], [1, 2, 3])"}, "one of ys for each of xs"),
         ({"initial": "piecewise(y, [0, 1], [1, 2])"}, "one more value than edges, so 3"),
         ({"initial": "interp2(y, y, [0, 1], [1, 2, 3], ones([3, 2]))"}, r"grid of shape \[2, 3\]"),
+        ({"initial": "piecewise(y, [3, 1], [1, 2, 7])"}, "piecewise needs rising edges"),
         ({"drift": {"z": 1}}, "equation.drift: there is no state z"),
         (
             {"diffusion": {"x": "[1, 2, 3]"}},
@@ -88,6 +89,17 @@ def test_an_input_with_values_takes_only_those_and_each_alike():
     assert counts.min() > 1700
     with pytest.raises(FeynkacError, match="f = 50, but it takes only the values 0, 1, 100"):
         simulate(problem, t=1, x=[0, 0], f=50)
+
+
+def test_a_value_that_was_rounded_counts_as_itself():
+    problem = Problem(time=1, state={"f": {"values": [0.1, 0.3]}}, initial="f == 0.3")
+    assert simulate(problem, f=[np.float32(0.3), 0.1 + 0.2, 0.1], paths=64).u.tolist() == [1, 1, 0]
+
+
+def test_edges_that_are_inputs_must_rise():
+    problem = Problem(**BASE | {"initial": "piecewise(y, x, [1, 2, 7])"})
+    with pytest.raises(FeynkacError, match="where its knots or edges fall"):
+        simulate(problem, t=1, x=[1, -1], paths=64)
 
 
 @pytest.mark.parametrize("name", ["autocallable", "doses", "local-vol"])

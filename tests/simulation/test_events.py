@@ -56,6 +56,15 @@ def test_a_schedule_switches_on_its_own_dates():
     assert simulate(problem, t=[0.93, 1.7, 2.9], x=0, paths=64).u.tolist() == [1023] * 3
 
 
+def test_a_clock_on_a_date_equals_that_date_however_it_is_computed():
+    problem = ledger(
+        {"t": 0.9, "when": "elapsed >= 0.1", "pay": "piecewise(elapsed, [0.1], [0, 100])"},
+        {"elapsed": "0.1 * arange(1, 11)", "when": "elapsed <= 0.3", "pay": 10},
+        {"t": "1 - arange(1, 11) / 10", "when": "t >= 0.1", "pay": 1},
+    )
+    assert simulate(problem, t=1, x=0, paths=64).u == 139
+
+
 def test_daily_dates_for_ten_years_take_one_step_each():
     events = [{"t": (np.arange(3652) / 365.25).tolist(), "set": {"total": "total + x / 3652"}}]
     state = {"x": 0, "total": 0}
@@ -150,6 +159,11 @@ def test_an_equation_of_jumps_alone_against_its_generator():
     found = simulate(load_problem("birth-death"), t=4, n=[0, 1, 6], birth=1.5, death=1.2)
     check(found, linalg.expm(4 * generator)[[0, 1, 6], 0], 5e-3)
     assert found.time_steps.tolist() == [1, 1, 1]
+
+
+def test_an_outcome_of_a_rare_run_of_jumps_is_bounded():
+    problem = Problem(time=1, state={"n": 0}, initial="n == 12", events=[{"rate": "2 + 0 * n", "set": {"n": "n + 1"}}])
+    check(simulate(problem), stats.poisson.pmf(12, 2), 1e-3)
 
 
 def test_a_rate_that_reads_a_moving_state_has_its_bias_measured():

@@ -1,5 +1,6 @@
 """Default models of equations with events, in every use."""
 
+import signal
 from pathlib import Path
 
 import event_pricers
@@ -55,6 +56,10 @@ def test_the_model_has_the_step_before_a_date_and_none_after_it(model):
     assert model(t=0, x=1.2, **at) == pytest.approx(0.2)
 
 
+def test_theta_at_expiry_is_finite(model):
+    assert abs(model.derivative("t")(t=0, x=1.3, vol=0.3, doubled=0)) < 0.5
+
+
 def test_delta_and_gamma_a_day_before_a_date(model):
     t, x, bump = 0.5 + 1 / 365, np.linspace(0.9, 1.0, 21), 1e-4
     down, here, up = (truth(t, x + side * bump) for side in (-1, 0, 1))
@@ -75,7 +80,7 @@ def test_the_report_looks_beside_dates_and_thresholds(model):
 
 def test_a_flag_in_tables(run, path):
     at = ["--at", "t=1", "--at", "x=1.1", "--at", "vol=0.3"]
-    rows = run("eval", path, "-", *at, stdin=b"doubled\n0\n1\n").rows
+    rows = run("eval", path, "-", *at, stdin=b"doubled\n0\nTRUE\n").rows
     np.testing.assert_allclose([float(row["u"]) for row in rows], truth(1, [1.1]) * [1, 2], rtol=0.02)
     refusal = run("eval", path, "-", *at, "--outside", "simulate", stdin=b"doubled\n0\n0.5\n")
     assert "row 3: doubled = 0.5, but it takes only the values 0, 1" in refusal.err
@@ -108,7 +113,25 @@ def test_a_flag_in_uncertainty_and_plots(model):
     assert feynkac.plot(model, ["x", "doubled"]).axes
 
 
-def test_events_of_python_functions_train_resume_and_load(tmp_path):
+def test_a_run_with_events_resumes_as_an_unbroken_one(tmp_path):
+    """On a ruin problem, whose u jumps at the wall since only jumps cross it. Claims always ruin."""
+    claims, exact = [{"rate": "a", "set": {"x": "x - 9"}}], "1 - exp(-a * t)"
+    terms = {"drift": 1, "inside": "x > 0", "boundary": 1, "initial": 0, "exact": exact, "events": claims}
+    problem = feynkac.Problem(time=(0, 1), state={"x": (0, 2)}, parameters={"a": (0.5, 1)}, **terms)
+    whole, path = feynkac.train(problem, steps=480), tmp_path / "model"
+
+    def interrupt(progress):
+        if progress.steps > 100:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(feynkac.Interrupted):
+        feynkac.train(problem, steps=480, output=path, progress=interrupt)
+    resumed = feynkac.train(problem, output=path, resume=True)
+    assert all(np.array_equal(resumed.weights[name], array) for name, array in whole.weights.items())
+    assert whole(t=1, x=1e-6, a=1) == pytest.approx(1 - np.exp(-1), abs=0.03)
+
+
+def test_events_of_python_functions_train_and_load(tmp_path):
     def problem(size):
         jump = {"rate": lambda a: a, "draw": {"z": "normal"}, "set": {"x": lambda x, z: x + size * z}}
         coupon = {"t": 0.5, "when": lambda x: x < 99, "pay": lambda: 1.0}
@@ -118,13 +141,12 @@ def test_events_of_python_functions_train_resume_and_load(tmp_path):
             state=state,
             parameters={"a": (0, 2)},
             diffusion=diffusion,
+            exact="x^2 + (0.25 + a / 4) * t + (t > 0.5)",
             initial="x^2",
             events=[jump, coupon],
         )
 
-    path = tmp_path / "model.safetensors"
-    feynkac.train(problem(0.5), steps=320, target=1e-9, output=path)
-    model = feynkac.train(problem(0.5), steps=1280, output=path, resume=True)
+    model = feynkac.train(problem(0.5), steps=1000, output=(path := tmp_path / "model.safetensors"))
     at = {"t": np.array([0.4, 0.9]), "x": 0.5, "a": 1}
     assert np.array_equal(feynkac.load_model(path)(**at), model(**at))
     np.testing.assert_allclose(model(**at), 0.25 + 0.5 * at["t"] + [0, 1], atol=0.03)

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feynkac.analysis.diagnosis import diagnose, lack_of_fit
+from feynkac.analysis.diagnosis import IGNORANCE, diagnose, lack_of_fit
 from feynkac.analysis.fitting import Fit, solution_for
 from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
 from feynkac.arrays import as_numbers
@@ -24,6 +24,7 @@ log = logging.getLogger("feynkac")
 
 MAX_UNKNOWNS = 500
 _CHECK_ROWS = 500
+_FEW_VALLEYS = 4
 
 
 @dataclass(frozen=True)
@@ -213,11 +214,14 @@ def judge(fit: Fit, optima: list[np.ndarray], seed: int, check: bool, posterior:
         if gap > 3 * math.hypot(fit.surface.error, simulation_noise):
             warnings.append(f"The model differs from simulation by {gap:.2g} here, more than its usual error.")
 
-    unknown = np.sqrt((found.blind**2).sum(axis=0)) > 0.1
-    stderr = np.hypot(found.statistical, systematic)
+    blindness, stderr = np.sqrt((found.blind**2).sum(axis=0)), np.hypot(found.statistical, systematic)
+    unknown = blindness > 0.1
+    if len(found.blind) > _FEW_VALLEYS:
+        # So it is with the nodes of a surface, each of which has some part in them. A small part is only an error.
+        unknown, stderr = blindness > 0.7, np.hypot(stderr, IGNORANCE * blindness)
     if unknown.any():
         # A valley of equal fits can bend, and take along parameters that it leaves alone just here.
-        ends = np.concatenate([best + found.blind[:4], best - found.blind[:4]])
+        ends = np.concatenate([best + found.blind[:_FEW_VALLEYS], best - found.blind[:_FEW_VALLEYS]])
         for other in _rivals(fit, best, fit.descend(np.clip(ends, 0.001, 0.999)), residuals, stderr, found.noise):
             unknown |= np.abs(other - best) > 4 * stderr
     stderr[unknown] = np.inf
@@ -231,7 +235,7 @@ def judge(fit: Fit, optima: list[np.ndarray], seed: int, check: bool, posterior:
         warnings.append(f"{fit.surface.misfit}: {misfit}.")
     if at_bounds:
         warnings.append(f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}.")
-    if blind:
+    if blind and unknown.any():
         changes = "; ".join(abridge(f"{name} {step:+.3g}" for name, step in row.items()) for row in blind[:4])
         warnings.append(f"The data cannot identify {abridge(np.array(names)[unknown])}. They do not see: {changes}.")
     rivals = _rivals(fit, best, others, residuals, stderr, found.noise)

@@ -11,7 +11,7 @@ from feynkac.analysis.fitting import Fit
 # A false alarm in one of this many fits.
 _RARE = 1e-4
 # The standard deviation of a parameter that could be anywhere in its range, in units of that range.
-_IGNORANCE = 12**-0.5
+IGNORANCE = 12**-0.5
 # The network's error has a slope, which can pass for a sensitivity that u does not have. Sensitivities between these
 # many times the error, for a whole range, are therefore put to the test: is the fit worse this far along?
 _FAINT, _CLEAR, _FAR = 2, 10, 0.35
@@ -43,7 +43,7 @@ def diagnose(fit: Fit, best: np.ndarray, residuals: np.ndarray, jacobian: np.nda
     else:
         noise = math.sqrt(residuals @ residuals / (count - unknowns)) if count > unknowns else 0.0
     # The network's error is smooth, so it does not average out: at worst all of it lies along one direction.
-    seen = sizes > max(noise / _IGNORANCE, _FAINT * error * math.sqrt(count))
+    seen = sizes > max(noise / IGNORANCE, _FAINT * error * math.sqrt(count))
     for index in np.flatnonzero(seen & (sizes < _CLEAR * error * math.sqrt(count))):
         slack = 4 * noise**2 + count * (_AS_GOOD * error) ** 2
         seen[index] = _worsens_along(fit, best, right[index], np.sum((weights * residuals) ** 2) + slack)

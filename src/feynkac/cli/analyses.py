@@ -2,7 +2,7 @@
 
 import re
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,7 +31,10 @@ if TYPE_CHECKING:
 
 Vary = Annotated[
     list[str] | None,
-    Option(metavar="NAME=LAW", help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma), bernoulli(p) or samples(FILE)."),
+    Option(
+        metavar="NAME=LAW",
+        help="uniform(low,high), normal(mean,sd), lognormal(mu,sigma), bernoulli(p) or samples(FILE).",
+    ),
 ]
 Samples = Annotated[int, Option(help="How many points to draw.")]
 Truncate = Annotated[bool, Option("--truncate", help="Cut distributions off at the trained box instead of refusing.")]
@@ -54,7 +57,7 @@ def _distributions(box: "Box", texts: list[str] | None, output: Path | None, dia
         if match := re.fullmatch(r"samples?\(\s*(.+?)\s*\)", text):
             protect(output, match[1])
             if (path := Path(match[1]).resolve()) not in tables:
-                tables[path] = read_table(match[1], box.columns, dialect).whole().numbers
+                tables[path] = read_table(match[1], box.columns, replace(dialect, flags=box.flags)).whole().numbers
             vary[name] = tables[path]
     return vary
 
@@ -95,7 +98,7 @@ def calibrate(
     protect(output, model, table)
     loaded = open_model(model)
     box = loaded.problem.box
-    opened = read_table(table, {*box.columns, "u", "sd"}, Dialect(sheet, decimal))
+    opened = read_table(table, {*box.columns, "u", "sd"}, Dialect(sheet, decimal, box.flags))
     whole = opened.whole()
     columns: dict[str, Any] = dict(whole.numbers)
     for name, cells in zip(opened.header, whole.cells, strict=True):

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -48,7 +49,7 @@ def _queries(box: "Box", table: str | None, at: list[str] | None, dialect: Diale
     from feynkac.tables.reading import read_table
 
     source = table_or_pipe(table, at)
-    return None if source is None else read_table(source, box.columns, dialect)
+    return None if source is None else read_table(source, box.columns, replace(dialect, flags=box.flags))
 
 
 def evaluate(

@@ -27,7 +27,9 @@ _SEEN = 32
 _MOST_DIMENSIONS, _MOST_BOXES, _MOST_CUTS = 3, 256, 100
 # How much denser paths are at the centre of the pilot paths' box than on average, along each axis.
 _CROWDING = 2.5
-_FAR_DRAW, _MOST_OPERATIONS = 5.0, 200_000
+# In standard deviations of a draw, and in widths of the pilot paths' box.
+_FAR_DRAW, _FAR_JUMPS = 5.0, 4
+_MOST_OPERATIONS = 200_000
 
 
 def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, steps: int) -> np.ndarray:
@@ -45,13 +47,22 @@ def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, s
     random |= any(event.rate or event.draws for event in equation.events)
     low, high = np.fmin.reduce(states, axis=(1, 2)), np.fmax.reduce(states, axis=(1, 2))
     reach = _reach(equation, points, values, np.stack([low - (high - low) / 2, high + (high - low) / 2]))
+    if equation.jumps:
+        # Probes cannot find a rare run of jumps, so nothing says that paths stay near the pilots.
+        span = high - low
+        for box in (np.stack([low - _FAR_JUMPS * span, high + _FAR_JUMPS * span]), _everywhere(equation, len(points))):
+            wider = _reach(equation, points, values, box)
+            reach = np.where(wider < 1e50, np.fmax(reach, wider), reach)
     return np.where(random, np.maximum(reach, LEAST), 0.0)
+
+
+def _everywhere(equation: Equation, count: int) -> np.ndarray:
+    return np.full((2, count, equation.dimension), 1e150) * np.array([-1, 1])[:, None, None]
 
 
 def reach_anywhere(equation: Equation, point: np.ndarray, value: float) -> float:
     """The same over all states, which is not finite unless the functional is bounded."""
-    everywhere = np.full((2, 1, equation.dimension), 1e150) * np.array([-1, 1])[:, None, None]
-    reach = _reach(equation, point[None], np.array([value]), everywhere).item()
+    reach = _reach(equation, point[None], np.array([value]), _everywhere(equation, 1)).item()
     return reach if reach < 1e50 else np.inf
 
 

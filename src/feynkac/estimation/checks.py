@@ -42,7 +42,8 @@ def check_points(equation: Equation, points: np.ndarray) -> None:
     faults = in_batches(_faults(equation), points, sizes=[1 if len(points) < _AT_ONCE else _AT_ONCE])
     for cause, where in faults.items():
         if where.any():
-            raise FeynkacError(f"{cause} at {equation.box.describe(points[where.argmax()])}")
+            hint = equation.curve_hint * cause.endswith("not finite")
+            raise FeynkacError(f"{cause} at {equation.box.describe(points[where.argmax()])}{hint}")
 
 
 @lru_cache(maxsize=16)

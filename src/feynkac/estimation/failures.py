@@ -64,8 +64,8 @@ def explain_failure(simulator: Simulator, point: np.ndarray, steps: int) -> Nume
             path = np.where(fault.cause > 0, fault.elapsed, np.inf).argmin()
             return witness.explain(point, Fault(*(part[path] for part in fault)), steps)
         if not ends_well.all():
-            state = _brief(end[ends_well.argmin()])
-            return NumericalError(f"equation.initial is not finite at the state {state}, reached {origin}")
+            state, hint = _brief(end[ends_well.argmin()]), simulator.equation.curve_hint
+            return NumericalError(f"equation.initial is not finite at the state {state}, reached {origin}{hint}")
     return NumericalError(
         f"the value is not finite {origin}: a rare path explodes, or killing, source or boundary overflows"
     )
@@ -99,6 +99,7 @@ class _Witness:
             )
         remedy = "; keep it within bounds wherever paths go, as tanh does" * (cause == INVALID_CORRELATION)
         remedy += "; shorten t, or put a diffusion in place of so many jumps" * cause.endswith(EXPLODES)
+        remedy += self.simulator.equation.curve_hint * ("not finite" in cause)
         return NumericalError(f"{cause} the state {_brief(state)}, reached at {when} {origin}{remedy}")
 
     def _follow(self, point: Point, times: Array, steps: Array, width: Array) -> _Fates:

@@ -87,6 +87,7 @@ def simulate_points(
     each = 2 ** max(1, (-(-wanted // REPLICATES) - 1).bit_length())
     equation.check_unchanged()
     _check_query(equation, points, place)
+    points = equation.box.snapped(points)
     simulator, rng = simulator_for(equation, scheme, True), rng or np.random.default_rng(0)
     check_jumps(simulator, points)
     runs = _runs(equation, points) if reuse and len(points) else np.arange(len(points))[:, None]

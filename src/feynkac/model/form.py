@@ -70,8 +70,10 @@ class BaseForm(ABC):
         scope, share = equation.scope(point, equation.start(point), 0.0), share_of_time(equation, point)
         gaps, boundary = equation.walls(scope), equation.scalar("boundary", scope)
         if self.walls:
-            widths = jnp.sqrt(share) * jnp.array(self.walls) * positive(outputs[-len(self.walls) :])
-            nearness = 1 - jnp.prod(jax.scipy.special.erf(jnp.clip(gaps / widths, 0, 8) * math.sqrt(0.5)))
+            scales = jnp.array([scale or 1.0 for scale in self.walls])
+            widths = jnp.sqrt(share) * scales * positive(outputs[-len(self.walls) :])
+            distances = jnp.where(jnp.array(self.walls) > 0, jnp.clip(gaps / widths, 0, 8), 8.0)
+            nearness = 1 - jnp.prod(jax.scipy.special.erf(distances * math.sqrt(0.5)))
             value += nearness * (jnp.where(jnp.isfinite(boundary), boundary, self.mean) - value)
         return jnp.where((gaps > 0).all(), value, boundary)
 
@@ -105,7 +107,7 @@ class Form(BaseForm):
     switches: tuple[float, ...] = ()
     """For each switch of the initial function, how far it typically moves by the largest t."""
     walls: tuple[float, ...] = ()
-    """The same for each wall."""
+    """The same for each wall. It is 0 if no noise carries paths across, since u may then jump there."""
     heads: int = 1
     """How many outputs the problem's own formula reads."""
     centres: tuple[float, ...] = ()

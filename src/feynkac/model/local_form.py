@@ -41,6 +41,8 @@ _SWITCHING = (*INEQUALITIES, "max", "min", "abs", "clip")
 _LEAST_SPREAD = 0.02
 # Scales below 1 make these terms slow to learn, so that they take up less of the labels' noise.
 _SHIFTS, _BUMPS = 0.5, 0.2
+# Shares of the largest t, below which shifts fade and the root of the wait for a date levels off.
+_EARLY, _IMMINENT = 0.01, 1e-4
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class LocalForm(BaseForm):
         seen = list(zip(self.sights, reading.views, heads, strict=False))
         value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
         for sight, view, own in (each for each in seen if not each[0].at_end):
-            event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:])
+            event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:], _SHIFTS)
             chance, pay = _rounded_event(event, outlook.scope_on_date(event, view.state), blur)
             dates = outlook.remaining[event.calendar or 0]
             gain = pay * outlook.discount(dates.first) + self.residual * own[0] - event.stop * value
@@ -142,7 +144,8 @@ class LocalForm(BaseForm):
             rise = jnp.where(dates.number > 0, 1.0, rise)
         no_jump, (departure, bump) = jnp.exp(-outlook.expected_jumps), jnp.zeros(2)
         for sight, view, own in seen:
-            blur, bumps = _learnt_blur(sight, view, own[1:])
+            # A shift moves u on one whole side of a kink, so it must vanish like t for u to have a slope at 0.
+            blur, bumps = _learnt_blur(sight, view, own[1:], _SHIFTS * jnp.sqrt(share / (share + _EARLY)))
             chance = no_jump if sight.event == END else 1 - no_jump
             departure += (
                 chance * (1 + rise * own[0]) * (_rounded_end(outlook, sight.event, view.state, blur) - self.mean)
@@ -197,7 +200,7 @@ def _rounded_end(outlook: Outlook, sight: int, state: State, blur: Blur) -> Scal
 def _rounded_event(event: Event, scope: Scope, blur: Blur) -> tuple[Scalar, Scalar]:
     """Its chance of acting, and its pay."""
     equation = event.equation
-    rounding, chance = Rounding(equation, equation.noisy_states, blur), jnp.ones(())
+    rounding, chance = Rounding(equation, equation.noisy_states, blur, event.apply), jnp.ones(())
     if isinstance(event.when, Formula) and event.when.reads.isdisjoint(event.draws):
         when = copy.copy(event.when)
         when.expression = by_component(when.expression, equation.definitions)
@@ -264,10 +267,10 @@ def _date_features(outlook: Outlook, dates: Remaining) -> Array:
     longest = float(outlook.equation.box.high[0])
     waits = jnp.stack([dates.first, outlook.horizon - dates.last]) / longest
     counts = [jnp.sqrt(dates.number), 1 / (1 + dates.number), 0.5**dates.number]
-    return jnp.stack([*counts, *waits, *jnp.sqrt(jnp.abs(waits) + 1e-8), dates.first / dates.second])
+    return jnp.stack([*counts, *waits, *jnp.sqrt(jnp.abs(waits) + _IMMINENT), dates.first / dates.second])
 
 
-def _learnt_blur(sight: Sight, view: View, outputs: Array) -> tuple[Blur, list[Array]]:
+def _learnt_blur(sight: Sight, view: View, outputs: Array, shifts: Scalar | float) -> tuple[Blur, list[Array]]:
     """Also a list that rounding fills with a bump on each switch: branches that meet with a kink differ around it."""
     heads, bumps = outputs.reshape(3 if sight.at_end else 2, sum(sight.separate)), []
     ends = np.cumsum(sight.separate, dtype=int)
@@ -276,7 +279,7 @@ def _learnt_blur(sight: Sight, view: View, outputs: Array) -> tuple[Blur, list[A
     def blur(switch: Array) -> tuple[Array, Array]:
         spread, first, last = next(arrays)
         shift, width, *bump = heads[:, first:last]
-        shift, width = _SHIFTS * spread * shift, spread * positive(width)
+        shift, width = shifts * spread * shift, spread * positive(width)
         if bump:
             bumps.append(
                 jnp.mean(bump[0] * jnp.exp(-(jnp.clip((jnp.ravel(switch) + shift) / width, -12, 12) ** 2) / 2))

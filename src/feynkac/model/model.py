@@ -134,7 +134,7 @@ class Model:
             row, column = np.argwhere(refused)[0]
             remedy = "" if box.strict[column] else '; set outside to "simulate" or "nan", or train on a wider range'
             raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
-        results = self.evaluate(np.clip(points, box.low, box.high), *positions)
+        results = self.evaluate(np.clip(box.snapped(points), box.low, box.high), *positions)
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:

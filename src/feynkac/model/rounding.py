@@ -17,7 +17,7 @@ from jax import Array
 from feynkac.problem import curves
 from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.equation import Equation
-from feynkac.problem.formula import Scope, plainly
+from feynkac.problem.formula import Apply, Scope, plainly
 from feynkac.problem.operations import Value, is_constant
 from feynkac.problem.syntax import Expression
 
@@ -38,8 +38,8 @@ def rounded_initial(equation: Equation, scope: Scope, blur: Blur) -> Array:
 class Rounding:
     """A meaning for a formula's operations, under which the switches that read these `states` are blurred."""
 
-    def __init__(self, equation: Equation, states: Iterable[str], blur: Blur):
-        self._moving, self._blur = set(states), blur
+    def __init__(self, equation: Equation, states: Iterable[str], blur: Blur, otherwise: Apply = plainly):
+        self._moving, self._blur, self._otherwise = set(states), blur, otherwise
         for name, definition in equation.definitions.items():
             if definition.reads & self._moving:
                 self._moving.add(name)
@@ -49,7 +49,7 @@ class Rounding:
 
     def __call__(self, expression: Expression, *arguments: Value) -> Value:
         if not expression.names & self._moving or all(map(is_constant, arguments)):
-            return plainly(expression, *arguments)
+            return self._otherwise(expression, *arguments)
         before, operation = len(self._touched), expression.operation
         result = self._rounded(expression, arguments)
         if len(self._touched) > before or any(id(argument) in self._touched for argument in arguments):
@@ -140,7 +140,9 @@ def _round(expression: Expression, arguments: tuple[Value, ...], blur: Blur) -> 
         _, width = blur(first[0] - first[-1])
         distances = jnp.sqrt((first[:, None] - first) ** 2 + width**2).sum(axis=1)
         scores = np.arange(1 - len(first), len(first), 2.0)[:, None] * first - distances
-        return jax.nn.softmax(scores / width, axis=1) @ first
+        # Clipped, since as the width vanishes the scores' derivatives grow until rounding in them shows.
+        weights = jnp.exp(jnp.maximum((scores - scores.max(axis=1, keepdims=True)) / width, -60))
+        return weights @ first / weights.sum(axis=1)
     if operation == "abs":
         return 2 * _ramp(first, blur) - first
     if operation == "norm":

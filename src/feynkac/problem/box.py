@@ -69,6 +69,8 @@ def read_input(name: str, entry: Entry, constants: Scope) -> Input:
         if np.ndim(entry.values) != 1 or len(entry.values) > MAX_VALUES:
             raise FeynkacError(f"values is a list of up to {MAX_VALUES:,} numbers, such as [0, 1]")
         values = tuple(np.unique(np.array(entry.values, float)).tolist())
+        if (np.diff(values) <= 4e-7 * np.abs(values[1:])).any():
+            raise FeynkacError("values must differ within their first six digits")
         low, high = np.array(values[0]), np.array(values[-1])
     elif entry.value is not None:
         low = high = np.array(entry.value, float)
@@ -260,6 +262,19 @@ class Box:
             matches = abs(points[..., position, None] - choices) <= 1e-7 * np.abs(choices)
             misses = misses | ((np.arange(len(self.columns)) == position) & ~matches.any(axis=-1)[..., None])
         return misses
+
+    def snapped(self, points: Any) -> Any:
+        """With each entry that rounding alone sets apart from one of its `values` at that value."""
+        for position, choices in self.choices.items():
+            gaps = choices - points[..., position, None]
+            gap = (gaps * (abs(gaps) <= 1e-7 * np.abs(choices))).sum(axis=-1)
+            points = points + (np.arange(len(self.columns)) == position) * gap[..., None]
+        return points
+
+    @property
+    def flags(self) -> frozenset[str]:
+        """The columns that take just 0 and 1."""
+        return frozenset(self.columns[i] for i, values in self.choices.items() if values.tolist() == [0, 1])
 
     @property
     def strict(self) -> np.ndarray:

@@ -11,6 +11,8 @@ import numpy as np
 
 from feynkac.errors import FeynkacError
 
+FUNCTIONS = ("interp", "interp2", "piecewise")
+
 Value = Any
 Between = Callable[[Value, Value, Value], Value]
 """A number and two ends → the number, held between them."""
@@ -44,7 +46,7 @@ def interp2(xp: Any, x: Value, y: Value, xs: Value, ys: Value, grid: Value, clip
 
 def piecewise(xp: Any, x: Value, edges: Value, values: Value, at_least: Callable[[Value, Value], Value]) -> Value:
     """Constant between the edges, each of which belongs to the piece on its right."""
-    edges = xp.atleast_1d(edges)
+    edges = edges if np.ndim(edges) else edges[None]
     _check_knots("piecewise", "edges", edges, 1)
     if np.shape(values) != (len(edges) + 1,):
         raise FeynkacError(
@@ -52,7 +54,8 @@ def piecewise(xp: Any, x: Value, edges: Value, values: Value, at_least: Callable
         )
     beyond = at_least(xp.asarray(x)[..., None], edges)
     ones = np.ones((*np.shape(x), 1))
-    return (xp.concatenate([ones, beyond], axis=-1) - xp.concatenate([beyond, 0 * ones], axis=-1)) @ values
+    within = xp.concatenate([ones, beyond], axis=-1) - xp.concatenate([beyond, 0 * ones], axis=-1)
+    return within @ values + (xp.where((edges[1:] < edges[:-1]).any(), np.nan, 0.0) if len(edges) > 1 else 0.0)
 
 
 def _passed(xp: Any, x: Value, knots: Value, clip: Between) -> Value:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.precision import precision
+from feynkac.problem import curves
 from feynkac.problem.box import Box, read_input, read_shape
 from feynkac.problem.conditions import INEQUALITIES, gap
 from feynkac.problem.events import read_events
@@ -165,6 +166,12 @@ class Equation:
         """What the Python functions computed when they were first used."""
         keys = [key for key, term in self.written.items() if isinstance(term, Function)]
         return take_fingerprints(self, keys) if keys else {}
+
+    @property
+    def curve_hint(self) -> str:
+        """To end a message about a value that is not finite."""
+        uses_curves = any(term.calls(curves.FUNCTIONS) for term in self.written.values())
+        return "; a curve is not finite where its knots or edges fall" * uses_curves
 
     def check_unchanged(self) -> None:
         """Refuse functions that read something that has changed since. What was compiled from them would be stale."""

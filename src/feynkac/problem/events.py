@@ -26,7 +26,7 @@ from feynkac.problem.formula import (
     wrong_shape,
 )
 from feynkac.problem.names import check_name
-from feynkac.problem.operations import Value
+from feynkac.problem.operations import COMPARISONS, Value, is_constant
 from feynkac.problem.syntax import Expression
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 MAX_LISTED_DATES = 20_000
 MAX_DRAWS = 1_000
+
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ class Event:
         if self.rate and (drawn := sorted(self.rate.reads & self.draws.keys())):
             raise FeynkacError(f"{self.rate.place}: a rate cannot read {drawn[0]}, which is drawn at the jump")
         self._check_shapes()
+        reads_clocks = any(term.reads & {"t", "elapsed"} for term in self.written.values())
+        self.apply: Apply = _on_the_dot if reads_clocks and not self.rate else plainly
+        """The meaning of its formulas' operations."""
 
     @property
     def is_regular(self) -> bool:
@@ -136,13 +141,15 @@ class Event:
         return {name: np.full(draw.shape, values[draw.law]) for name, draw in self.draws.items()}
 
     def holds(self, scope: Scope) -> Array:
-        return jnp.array(True) if self.when is None else jnp.asarray(self.when(scope)).reshape(()) != 0
+        return jnp.array(True) if self.when is None else jnp.asarray(self.when(scope, self.apply)).reshape(()) != 0
 
     def payment(self, scope: Scope) -> Array:
-        return jnp.asarray(0.0 if self.pay is None else self.pay(scope), float).reshape(())
+        return jnp.asarray(0.0 if self.pay is None else self.pay(scope, self.apply), float).reshape(())
 
-    def state_after(self, scope: Scope, apply: Apply = plainly) -> Float[Array, " states"]:
-        return self.equation.stack({**scope, **{name: term(scope, apply) for name, term in self.sets.items()}})
+    def state_after(self, scope: Scope, apply: Apply | None = None) -> Float[Array, " states"]:
+        return self.equation.stack(
+            {**scope, **{name: term(scope, apply or self.apply) for name, term in self.sets.items()}}
+        )
 
     def _check_keys(self, entry: schema.Event) -> None:
         timings = [key for key in ("t", "elapsed", "rate") if getattr(entry, key) is not None]
@@ -176,6 +183,18 @@ class Event:
             elif math.prod(shape) != 1:
                 remedy = "all, any, min, max or an index" if key == "when" else "sum, mean, max or an index"
                 raise wrong_shape(term, shape, f"one number (reduce it with {remedy})")
+
+
+def _on_the_dot(expression: Expression, *arguments: Value) -> Value:
+    """On a date, a clock is often compared with that very date. So numbers that differ only by rounding are equal."""
+    operation, first = expression.operation, arguments[0]
+    if all(map(is_constant, arguments)):
+        return plainly(expression, *arguments)
+    if operation in COMPARISONS:
+        first = jnp.where(jnp.abs(first - arguments[1]) < _ROUNDING * jnp.abs(first), arguments[1], first)
+    elif operation in ("piecewise", "floor"):
+        first = first + _ROUNDING * jnp.abs(first)
+    return plainly(expression, first, *arguments[1:])
 
 
 def _adds(expression: Expression, name: str) -> bool:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 from feynkac.problem.conditions import INEQUALITIES, by_component, gap
 from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.problem.events import Event
-from feynkac.problem.formula import Formula, Scope, evaluate
+from feynkac.problem.formula import Apply, Formula, Scope, evaluate, plainly
 from feynkac.problem.syntax import Expression
 from feynkac.simulation.event_structure import sole_components
 from feynkac.simulation.grid import Span
@@ -52,7 +52,7 @@ class Thresholds:
     """The parts that read no such component."""
 
     def read(self, expressions: list[Expression], scope: Scope) -> Float[Array, " entries"]:
-        return _entries(self.when, expressions, scope)
+        return _entries(self.when, expressions, scope, self.event.apply)
 
 
 def find_thresholds(equation: Equation, structure: Structure, scheme: type[Scheme]) -> Thresholds | None:
@@ -90,13 +90,13 @@ def _take_apart(event: Event, when: Formula, structure: Structure) -> Thresholds
             return None
     if not gaps or len(kinds) > 1:
         return None
-    components = sole_components(equation, structure, lambda scope: _entries(when, gaps, scope))
+    components = sole_components(equation, structure, lambda scope: _entries(when, gaps, scope, plainly))
     return None if components is None else Thresholds(event, when, kinds == {True}, gaps, components, steady)
 
 
-def _entries(when: Formula, expressions: list[Expression], scope: Scope) -> Float[Array, " entries"]:
-    scope = when.define(scope)
-    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(evaluate(each, scope)) for each in expressions)])
+def _entries(when: Formula, expressions: list[Expression], scope: Scope, apply: Apply) -> Float[Array, " entries"]:
+    scope = when.define(scope, apply)
+    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(evaluate(each, scope, apply)) for each in expressions)])
 
 
 class Survival:

@@ -13,6 +13,8 @@ class Dialect:
     """The name of a workbook's sheet, which may be a hidden one."""
     decimal: str | None = None
     """"point" or "comma"."""
+    flags: frozenset[str] = frozenset()
+    """The columns whose cells may say true or false, or yes or no."""
 
     def __post_init__(self) -> None:
         if self.decimal is not None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from feynkac.errors import FeynkacError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_FLAG_WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 _OTHER = {".": ",", ",": "."}
 # For each decimal mark, a whole part in groups of three, split by the other mark, a space or an apostrophe.
 _GROUPED = {
@@ -42,8 +43,9 @@ class NumberReader:
     The table's separator says nothing about it: programs write either mark with every separator.
     """
 
-    def __init__(self, stated_mark: str | None = None):
-        self._stated = stated_mark
+    def __init__(self, stated_mark: str | None = None, flags: Collection[str] = ()):
+        """The columns named as `flags` may also hold words for 0 and 1."""
+        self._stated, self._flags = stated_mark, flags
         self._shown: dict[str, set[str]] = defaultdict(set)
         """For each column, the decimal marks that its cells prove."""
         self._used: dict[str, set[str]] = defaultdict(set)
@@ -82,6 +84,8 @@ class NumberReader:
         text = str(cell).strip()
         if not text:
             raise FeynkacError("the cell is empty")
+        if column in self._flags and text.casefold() in _FLAG_WORDS:
+            return _FLAG_WORDS[text.casefold()]
         readings = {mark: number for mark in _OTHER if (number := _read(text, mark)) is not None}
         if not readings or not all(map(math.isfinite, readings.values())):
             raise FeynkacError(f"{text[:40]!r} is not a number")

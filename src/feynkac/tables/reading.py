@@ -44,7 +44,7 @@ class Table:
         self._width, self._numeric = len(header.cells), header.known
         self.names = list(header.known.values())
         """The known names that it has."""
-        self._reader = NumberReader(dialect.decimal_mark)
+        self._reader = NumberReader(dialect.decimal_mark, dialect.flags)
         self.omitted: dict[int, Omission] = {}
         """By their numbers, the rows that are no queries."""
         if isinstance(header.grid.source, Sheet):

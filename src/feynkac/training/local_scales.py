@@ -16,12 +16,12 @@ from feynkac.model.local_form import END, END_AFTER_JUMPS, LocalForm, Sight, loo
 from feynkac.model.outlook import can_follow
 from feynkac.model.rounding import SHARP, CannotRound
 from feynkac.precision import precision
+from feynkac.problem import curves
 from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
 
-_CURVES = ("interp", "interp2", "piecewise")
 # Each costs the network some features and outputs. The switches of further events it has to learn by itself.
 _MOST_SIGHTS, _MOST_ARRAYS = 9, 16
 _POINTS = 1024
@@ -32,7 +32,7 @@ def suits_local_form(task: Task) -> bool:
     equation = task.equation
     if task.hints.output or task.hints.features:
         return False
-    return bool(equation.events) or any(term.calls(_CURVES) for term in equation.written.values())
+    return bool(equation.events) or any(term.calls(curves.FUNCTIONS) for term in equation.written.values())
 
 
 def fit_local_form(
@@ -96,7 +96,7 @@ def _sights(equation: Equation, form: LocalForm, points: np.ndarray) -> tuple[Si
         bridged = (
             event == END and sizes[-1:] == (1,) and form.follows and not any(e.is_regular for e in equation.events)
         )
-        bridged &= any(term.calls(_CURVES) for term in diffusion)
+        bridged &= any(term.calls(curves.FUNCTIONS) for term in diffusion)
         sights.append(Sight(event, sizes, tuple(_scale(*each) for each in arrays), bridged))
     return tuple(sights)
 

@@ -85,8 +85,10 @@ def fit_form(
     normals = rng.standard_normal((len(points), equation.noises), simulator.dtype)
     with precision(simulator.double):
         here, shaken = jax.device_get(jax.jit(jax.vmap(probe))(points.astype(simulator.dtype), normals))
-    switches, walls = (
-        tuple(_reach(before, after) for before, after in zip(here[k].T, shaken[k].T, strict=True)) for k in (1, 2)
+    switches = tuple(_reach(before, after) for before, after in zip(here[1].T, shaken[1].T, strict=True))
+    walls = tuple(
+        _reach(before, after) if (before != after).any() else 0.0
+        for before, after in zip(here[2].T, shaken[2].T, strict=True)
     )
     deviation = robust_scale(pilot) or 1.0
     form = Form("output" if task.hints.output else "free", float(pilot.mean()), deviation, deviation, (), walls)

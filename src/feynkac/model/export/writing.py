@@ -46,7 +46,7 @@ def _guarded(model: Model, values: dict[str, Array]) -> Array:
     box = model.problem.box
     point = jnp.concatenate([jnp.ravel(values.get(name, input.low.copy())) for name, input in box.inputs.items()])
     misses = box.outside(point) | jnp.isnan(point)  # type: ignore[arg-type]
-    value = model.at_point(model.weights, jnp.clip(point, box.low.copy(), box.high.copy()))
+    value = model.at_point(model.weights, jnp.clip(box.snapped(point), box.low.copy(), box.high.copy()))
     return jnp.where(jnp.any(misses), np.nan, value)
 
 
