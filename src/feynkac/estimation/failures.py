@@ -50,7 +50,8 @@ def check_jumps(simulator: Simulator, points: Points) -> None:
         some = points[first : first + _POINTS_FOR_JUMPS]
         fault = witness(some, steps, 1.0).fault
         exploding = [number + 1 for number, cause in enumerate(witness.causes) if cause.endswith(EXPLODES)]
-        for row, path in np.argwhere(np.isin(fault.cause, exploding)):
+        if (exploded := np.isin(fault.cause, exploding)).any():
+            row, path = np.argwhere(exploded)[0]
             raise witness.explain(some[row], Fault(*(part[row, path] for part in fault)), steps)
 
 

@@ -12,9 +12,10 @@ from jax import Array
 
 from feynkac.estimation.simulator import Simulator
 from feynkac.model.form import Form
-from feynkac.model.local_form import END, END_AFTER_JUMPS, LocalForm, Sight, look, sights_to_try
+from feynkac.model.local_form import LocalForm
 from feynkac.model.outlook import can_follow
 from feynkac.model.rounding import SHARP, CannotRound
+from feynkac.model.sights import END, END_AFTER_JUMPS, Sight, look, sights_to_try
 from feynkac.precision import precision
 from feynkac.problem import curves
 from feynkac.problem.equation import Equation
