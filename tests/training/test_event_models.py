@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import event_pricers
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import stats
 
 import feynkac
 from feynkac import FeynkacError
+from feynkac.model.rounding import rounded_initial
 
 BARRIER = """
 [time]
@@ -111,6 +113,22 @@ def test_a_flag_in_uncertainty_and_plots(model):
     assert feynkac.sensitivity(model, at=at).total["doubled"].value == pytest.approx(1, abs=0.01)
     assert feynkac.plot(model, "doubled", at).axes[0].lines[0].get_xdata().tolist() == [0, 1]
     assert feynkac.plot(model, ["x", "doubled"]).axes
+
+
+def test_gradients_stay_finite_where_a_worst_of_is_about_to_expire():
+    """In single precision, where the width that rounds the minimum is far below the rounding of its arguments."""
+    terms = {"diffusion": "0.3 * x", "initial": "min(min(x), 1)", "events": [{"t": 0.5, "pay": 1}]}
+    problem = feynkac.Problem(time=(0, 1), state={"x": {"range": (0.5, 1.3), "shape": [3]}}, **terms)
+    scope = problem.equation.scope
+
+    def slope(state):
+        def value(width):
+            return rounded_initial(problem.equation, scope(jnp.zeros(4), state, 0.0), lambda _: (0.0, width))
+
+        return jax.grad(value)(1e-12)
+
+    states = np.random.default_rng(0).uniform(0.5, 1.3, (256, 3)).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(jax.vmap(slope))(states), 0, atol=1e-6)
 
 
 def test_a_run_with_events_resumes_as_an_unbroken_one(tmp_path):

@@ -134,7 +134,9 @@ def _round(expression: Expression, arguments: tuple[Value, ...], blur: Blur) -> 
         return last + sign * _ramp(sign * (first - last), blur)
     if operation in ("max", "min") and np.size(first) > 1:
         _, width = blur(jnp.ravel(first)[0] - jnp.ravel(first)[-1])
-        return sign * width * jax.nn.logsumexp(sign * first / width)
+        # The largest is taken out before dividing. Else XLA's copies of a huge quotient round apart and overflow.
+        largest = jax.lax.stop_gradient(jnp.max(sign * first))
+        return sign * (largest + width * jnp.log(jnp.exp(jnp.clip((sign * first - largest) / width, -80, 1)).sum()))
     if operation == "sort" and len(first) > 1:
         # Each place is a mean of all entries, with the weights of Grover and others (2019).
         _, width = blur(first[0] - first[-1])

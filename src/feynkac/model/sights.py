@@ -155,6 +155,7 @@ def view_of(outlook: Outlook, sight: Sight, deviation: float) -> View:
     for switch, spread, usual in zip(switches, spreads, typical, strict=True):
         scores, widths = switch / spread, jnp.log(spread / usual)
         if len(scores) > MOST_SEPARATE:
+            scores = jnp.clip(scores, -1e4, 1e4)
             scores = jnp.stack([jax.nn.logsumexp(scores), -jax.nn.logsumexp(-scores)])
             widths = widths.mean()
         features += [jnp.tanh(jnp.array(reaches)[:, None] * scores), widths]

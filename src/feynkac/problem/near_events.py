@@ -49,7 +49,7 @@ def training_points(equation: Equation, box: Box, count: int, rng: np.random.Gen
     dates = np.unique(np.clip(np.concatenate([box.low[:1], *fixed]), box.low[0], None))
     rows = np.flatnonzero(rng.random(count) < _TRAINING_SHARE)
     next_dates = dates[np.maximum(np.searchsorted(dates, points[rows, 0]) - 1, 0)]
-    points[rows, 0] = next_dates + (points[rows, 0] - next_dates) * rng.random(len(rows)) ** 3
+    points[rows, 0] = next_dates + (points[rows, 0] - next_dates) * rng.uniform(0.02, 1, len(rows)) ** 3
     return points
 
 
