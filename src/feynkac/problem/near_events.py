@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.batches import in_batches
+from feynkac.batches import in_batches, padded
 from feynkac.problem.box import Box
 from feynkac.problem.equation import Equation
 from feynkac.problem.events import Event
@@ -54,7 +54,8 @@ def training_points(equation: Equation, box: Box, count: int, rng: np.random.Gen
 
 
 def _beside_dates(equation: Equation, side: int, box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
-    return np.resize(found, (count, len(box.columns))) if len(found := _at_dates(equation, side, count, rng)) else found
+    found = _at_dates(equation, side, count, rng)
+    return padded(found, count) if len(found) else found
 
 
 def _at_dates(equation: Equation, side: int, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -64,12 +64,16 @@ def _triples(reference: SimulatedReference, centres: np.ndarray, along: np.ndarr
     box, unit, bumps = equation.box, np.zeros_like(centres), np.full((len(centres), 1, 1), _BUMP)
     with precision(True):
         unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
-    for _ in range(_MOST_HALVINGS if equation.calendars else 1):
+    for _ in range(_MOST_HALVINGS):
         bumped = box.from_unit(unit[:, None] + bumps * np.array([-1, 0, 1])[:, None] * along[:, None])
         triples = np.where(along[:, None], bumped, centres[:, None])
-        if equation.calendars:
-            dates = timetable.fewest_steps(triples.reshape(-1, len(box.columns))).reshape(-1, 3)
-            bumps[np.ptp(dates, axis=1) > 0] /= 2
+        if not equation.calendars:
+            break
+        dates = timetable.fewest_steps(triples.reshape(-1, len(box.columns))).reshape(-1, 3)
+        straddling = np.ptp(dates, axis=1) > 0
+        if not straddling.any():
+            break
+        bumps[straddling] /= 2
     return triples
 
 
