@@ -6,6 +6,7 @@ import event_pricers
 import harness
 import numpy as np
 import QuantLib as ql
+from harness import by_row, rms
 from scipy.optimize import brentq
 from scipy.stats import norm
 
@@ -15,19 +16,11 @@ from feynkac.problem.sampling import uniform_points
 DAY = 1 / 365
 
 
-def rms(values):
-    return float(np.sqrt(np.mean(np.square(values))))
-
-
 def drawn(model, count, seed=1):
     """Uniform points, by input."""
     box = model.problem.box
     points = uniform_points(box, count, np.random.default_rng(seed))
     return {name: points[:, part].reshape(count, *box.inputs[name].shape) for name, part in box.slices.items()}
-
-
-def by_row(function, inputs):
-    return np.array([function(**dict(zip(inputs, row, strict=True))) for row in zip(*inputs.values(), strict=True)])
 
 
 def trained(problem, name, seconds, options):

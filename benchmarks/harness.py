@@ -75,6 +75,14 @@ def read_reference(path: Path, problem: feynkac.Problem, column: str = "referenc
     return problem.box.gather(problem.box.merge(table, {})), np.array(table[column])
 
 
+def by_row(function, inputs):
+    return np.array([function(**dict(zip(inputs, row, strict=True))) for row in zip(*inputs.values(), strict=True)])
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
 def paper_error(values: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean(np.abs(values - truth) / (1 + np.abs(truth))))
 

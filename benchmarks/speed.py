@@ -45,10 +45,10 @@ def _account(problem, settings):
     plans, rng = [], np.random.default_rng(0)
     planning = fastest(lambda: plans.append(recipe_for(settings).plan(problem.task)), 1)
     plan = plans[0]
-    source = LabelSource(problem.equation, plan.labels, plan.batch, plan.network.size)
+    source = LabelSource(problem.equation, plan.labels, plan.batch, plan.network.work)
     descent = Descent(problem.task, plan, recipe_for(settings), Team(), source.steps)
     chunk, state, rates = source.chunk(0, 0), descent.initial_state(), np.full(source.steps, 1e-4)
-    points = chunk.points.reshape(source.size, -1)
+    points, chunk = chunk.points.reshape(source.size, -1), chunk._replace(readings=descent.read(chunk.points))
 
     def advance():
         descent.advance(state, chunk, rates, 0, source.steps)
@@ -61,6 +61,7 @@ def _account(problem, settings):
     seconds = {
         "points": fastest(lambda: source.draw(mixed_points, source.size, rng)),
         "noise_and_paths": fastest(lambda: source.simulate(points, rng)),
+        "features": fastest(lambda: descent.read(chunk.points)),
         "network": network,
         "optimiser": fastest(advance) - network,
     }

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import jax
 
@@ -44,12 +45,20 @@ def gpu_with(free_bytes: int) -> Hardware:
     return replace(GPU, memory=memory, batch=min(GPU.batch, 2 * memory), vector=GPU.vector * memory // GPU.memory)
 
 
+def compiler_options(light: bool = False) -> dict[str, Any]:
+    """For hot loops on a CPU. XLA's default leaves half of an AVX-512 register empty, which costs paths a third.
+
+    Its older code is up to four times faster on `light` steps, of sums and products, and slower on all else.
+    """
+    wanted = {"xla_cpu_prefer_vector_width": 512} | ({"xla_cpu_use_fusion_emitters": False} if light else {})
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
 @cache
-def for_light_steps() -> dict[str, bool] | None:
-    """Options for XLA's older CPU code. It is up to four times faster on sums and products, and slower on all else."""
-    options = {"xla_cpu_use_fusion_emitters": False}
+def _is_known(option: str, value: Any) -> bool:
+    """XLA's options come and go between releases."""
     try:
-        jax.jit(lambda: 0).lower().compile(dict(options))
+        jax.jit(lambda: 0).lower().compile({option: value})
     except jax.errors.JaxRuntimeError:
-        return None  # XLA's options come and go between releases.
-    return options
+        return False
+    return True

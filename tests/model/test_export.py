@@ -13,32 +13,41 @@ import pytest
 
 import feynkac
 from feynkac.estimation.simulator import simulator_for
+from feynkac.model.box_forms import FreeForm, PaperForm
 from feynkac.model.export.translation import translate
-from feynkac.model.form import Form
-from feynkac.networks.multilevel import Network
+from feynkac.model.features import Expanded, Raw
+from feynkac.model.frame import Frame
+from feynkac.networks.multilevel import Multilevel
+from feynkac.networks.pooled import Pooled
 from feynkac.precision import precision
 from feynkac.problem.formula import Formula
 from feynkac.problem.operations import FUNCTIONS
+from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import structured_points, uniform_points
+from feynkac.training.local_scales import Pilot
+from feynkac.training.plan import fitted
 from feynkac.training.scales import fit_form
 
 SAVED = Path(__file__).parents[1] / "data" / "format-1-anchored.safetensors"
 
 
-def untrained(problem, form=None):
+def untrained(problem, form=None, pooled=0):
     """The form that training would choose, around random weights that are large enough for every output to count."""
     rng = np.random.default_rng(0)
     if form is None:
-        points = uniform_points(problem.box, 256, rng)
-        form = fit_form(
-            problem.task, simulator_for(problem.equation, "euler", True), points, rng.standard_normal(256), rng
-        )
-    network = Network(form.inputs(problem.task), 8, 3, form.outputs, smooth=form.kind != "paper")
+        pilot = Pilot(draw_inside(problem.equation, uniform_points, 256, rng), rng.standard_normal(256))
+        form = fit_form(problem.task, simulator_for(problem.equation, "euler", True), pilot, pooled, rng)
+    network = Pooled(0, 8, 3, components=pooled) if pooled else Multilevel(0, 8, 3, smooth=form.kind != "paper")
+    network = fitted(network, problem.task, form)
     weights = {
         name: (array + rng.normal(0, 0.2 / np.sqrt(len(array)), array.shape)).astype(np.float32)
         for name, array in network.initialise(rng).items()
     }
     return feynkac.Model(problem, network, form, weights, training=None)
+
+
+def free(problem):
+    return untrained(problem, FreeForm(Frame.of(problem.box), Expanded(), ()))
 
 
 def session(file):
@@ -85,15 +94,28 @@ WALLED = {
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
-        ("anchored", {}),
-        ("free", {"initial": lambda x: jnp.sort(x)[1], "time": 1.5}),
+        ("local", {}),
+        ("anchored", {"training": {"features": "[t, s, x[0], x[1], x[2], c[1]]"}}),
+        ("free", {"initial": lambda x: jnp.sort(x)[1], "time": 1.5, "training": {"features": "x"}}),
         ("output", {"training": {"output": "mean(x) * normal_cdf(network) + t"}}),
         ("paper", {}),
     ],
 )
 def test_each_form_with_walls_a_start_a_log_scale_and_fixed_inputs(kind, changes, tmp_path):
-    model = untrained(feynkac.Problem(**WALLED | changes), Form("paper") if kind == "paper" else None)
+    problem = feynkac.Problem(**WALLED | changes)
+    model = untrained(problem, PaperForm(Frame.of(problem.box), Raw()) if kind == "paper" else None)
     assert model.form.kind == kind
+    check_agreement(model, tmp_path)
+
+
+def test_pooled_components_with_walls_give_one_value_in_any_order(tmp_path):
+    arrays = {"range": [0.8, 1.2], "shape": [12]}
+    terms = {"diffusion": "vol * x / 4", "correlation": 0.3, "inside": "x > 0.75", "boundary": "mean(x)"}
+    problem = feynkac.Problem(
+        time=[0, 1], state={"x": arrays}, parameters={"vol": arrays}, initial="max(1 - min(x), 0) + sum(x^2)", **terms
+    )
+    model, (x, vol) = untrained(problem, pooled=12), np.random.default_rng(0).uniform(0.8, 1.2, (2, 12))
+    assert model(t=0.5, x=x, vol=vol) == pytest.approx(model(t=0.5, x=x[::-1], vol=vol[::-1]), rel=1e-4)
     check_agreement(model, tmp_path)
 
 
@@ -153,7 +175,7 @@ def test_formulas_of_arrays(formula):
 
 
 def test_a_point_that_the_model_would_not_answer_gets_nan(tmp_path):
-    model = untrained(feynkac.Problem(**WALLED), Form("free"))
+    model = free(feynkac.Problem(**WALLED))
     box = model.problem.box
     changes = [("x_1", 2 + 1e-7), ("t", 0), ("x_1", 2.001), ("t", -1e-9), ("s", 0), ("s", np.nan), ("c_0", 1.1)]
     points = np.tile(box.fill({})[0], (len(changes), 1))
@@ -166,7 +188,7 @@ def test_a_point_that_the_model_would_not_answer_gets_nan(tmp_path):
 
 
 def test_the_file_names_its_inputs_and_holds_the_box(tmp_path):
-    model = untrained(feynkac.Problem(**WALLED, description="Walls, σ"), Form("free"))
+    model = free(feynkac.Problem(**WALLED, description="Walls, σ"))
     model.accuracy = replace(feynkac.load_model(SAVED).accuracy, max_error=np.inf)
     feynkac.export(model, tmp_path / "model.onnx")
     runtime = session(tmp_path / "model.onnx")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from feynkac.networks.multilevel import Network
+from feynkac.networks.multilevel import Multilevel
 
 
 # The counts are those of Berner, Dablander and Grohs (2020).
@@ -18,12 +18,12 @@ from feynkac.networks.multilevel import Network
     ],
 )
 def test_the_papers_weight_counts(inputs, q, layout, weights):
-    assert Network(inputs, q * inputs, 4, layout=layout, smooth=False).size == weights
+    assert Multilevel(inputs, q * inputs, 4, layout=layout, smooth=False).size == weights
 
 
 @pytest.mark.parametrize("layout", ["multilevel", "no-residuals"])
 def test_the_papers_recurrence(layout):
-    network, rng = Network(3, 4, 3, layout=layout, smooth=False), np.random.default_rng(0)
+    network, rng = Multilevel(3, 4, 3, layout=layout, smooth=False), np.random.default_rng(0)
     w = {name: rng.normal(size=array.shape).astype(np.float32) for name, array in network.initialise(rng).items()}
     z, h, layer, matrix = rng.normal(size=(16, 3)).astype(np.float32), {}, 0, 0
     for order, level in enumerate([2, 1, 0]):

@@ -61,11 +61,11 @@ def test_an_output_formula_and_a_wrong_exact_solution():
 
 
 @pytest.mark.parametrize(
-    ("initial", "kind"), [("sum(x > 0) >= 2", "free"), ("(x[0] > 0) == 1", "free"), ("sum(x > 0) > 1.5", "anchored")]
+    ("initial", "built_in"), [("sum(x > 0) >= 2", False), ("(x[0] > 0) == 1", False), ("sum(x > 0) > 1.5", True)]
 )
-def test_a_formula_that_rounding_would_break_is_not_built_in(initial, kind):
+def test_a_formula_that_rounding_would_break_is_not_built_in(initial, built_in):
     problem = Problem(time=[0, 1], state={"x": {"range": [-1, 1], "shape": [2]}}, diffusion=1, initial=initial)
-    assert recipe_for(Settings()).plan(problem.task).form.kind == kind
+    assert bool(recipe_for(Settings()).plan(problem.task).form.sights) == built_in
 
 
 def test_the_papers_recipe():

@@ -81,6 +81,9 @@ def train(
     seed: Annotated[int | None, Option(help="The seed of the random numbers.  [default: 0]")] = None,
     changes: Set = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint beside the model file.")] = False,
+    start: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Go on from this finished model, on any ranges.")
+    ] = None,
     recipe: Annotated[str | None, Option(help="default, or paper for the published method.")] = None,
     scheme: Scheme = None,
     sde_steps: SdeSteps = None,
@@ -97,7 +100,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model of a whole family, measure its error and save it."""
-    protect(output, problem)
+    protect(output, problem, start)
     if [coordinator, processes, process].count(None) not in (0, 3):
         raise FeynkacError("--coordinator, --processes and --process go together")
     settings: dict[str, Any] = {"time": time, "steps": steps, "target": target, "seed": seed, "recipe": recipe}
@@ -111,11 +114,11 @@ def train(
 
             if coordinator is not None and processes is not None and process is not None:
                 cluster.join(coordinator, processes, process)
-            family = open_problem(problem, changes)
+            family, earlier = open_problem(problem, changes), None if start is None else open_model(start)
             interruption.check()
         try:
             with progress_display() as progress:
-                model = run.train(family, output=output, resume=resume, progress=progress, **settings)
+                model = run.train(family, output=output, resume=resume, start=earlier, progress=progress, **settings)
         except endings.OutOfTime as error:
             model, starved = error.model, error
     except KeyboardInterrupt as stop:
@@ -133,7 +136,7 @@ def train(
         print(
             f"The scaled error of {accuracy.scaled_error:.2e} misses the target of {target:g}.{hidden}", file=sys.stderr
         )
-    if missed or starved:
+    if missed or starved or accuracy.no_better_than:
         raise Exit(1)
 
 

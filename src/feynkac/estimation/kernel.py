@@ -41,8 +41,9 @@ class Kernel:
 
     def __init__(self, parts: Parts, device: hardware.Hardware):
         self.parts, self._device = parts, device
-        light = parts.effects_order == UNBIASED and parts.scheme.light and not parts.equation.events
-        options = hardware.for_light_steps() if light else None
+        light = parts.effects_order == UNBIASED and parts.scheme.light
+        light = light and not parts.equation.events and "inside" not in parts.equation.terms
+        options = hardware.compiler_options(light)
         compile = partial(jax.jit, static_argnames=("turned", "reuse"), compiler_options=options)
         self.means = compile(partial(self._run, _mean))
         """Weighted means `[groups, points]`."""
@@ -103,11 +104,15 @@ class Kernel:
         if len(run) == 1:
             values = jax.vmap(partial(on_path, partial(path_value, dynamics)), in_axes=-1)(normals)
             return jax.tree.map(lambda array: array[None], result(dynamics, values))
-        ends = jax.vmap(partial(on_path, lambda path: path._replace(memories=())), -1, -1)(normals)
+        ends = jax.vmap(partial(on_path, lambda path: path._replace(memories=(), of_scheme=None)), -1, -1)(normals)
 
         def at_point(point: Array) -> Any:
             own = parts.dynamics(point)
-            return result(own, jax.vmap(partial(call, partial(path_value, own)), -1)(ends))
+
+            def value(path: Path) -> Scalar:
+                return path_value(own, path._replace(state=parts.sharing.moved(path.state, dynamics.start, own.start)))
+
+            return result(own, jax.vmap(partial(call, value), -1)(ends))
 
         return jax.vmap(at_point)(run)
 

@@ -62,7 +62,7 @@ class Pilot:
             return jax.lax.map(lambda row: self._paths(row[0], row[1], each), (points, times))
 
         # The older code also compiles in half the time, which is most of what a pilot costs.
-        self._run = jax.jit(run, compiler_options=hardware.for_light_steps())
+        self._run = jax.jit(run, compiler_options=hardware.compiler_options(light=True))
 
     def __call__(self, points: Points, steps: int) -> Sighting:
         """With at least `steps` steps."""

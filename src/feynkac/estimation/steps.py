@@ -117,7 +117,14 @@ class _Trial:
         if gap <= doubt:
             # All that is known is a bound, which falls at the order so far.
             return min(math.hypot(gap, doubt), math.inf if before is None else before / 2**order), doubt, order
-        return gap, doubt, order if before is None else float(np.clip(math.log2(before / gap), 0.5, 2))
+        return gap, doubt, order if before is None else _order_seen(before, gap, doubt, order)
+
+
+def _order_seen(before: float, gap: float, doubt: float, expected: float) -> float:
+    """Of the orders that two noisy gaps allow, the nearest to what was expected."""
+    slack = (doubt / gap) ** 2
+    orders = np.log2(before / gap * np.array([1 / (1 + slack), 1 + slack]))
+    return float(np.clip(np.clip(expected, *orders), 0.5, 2))
 
 
 def robust_scale(values: np.ndarray, weights: np.ndarray | None = None) -> float:

@@ -1,5 +1,6 @@
 """A trained solution: its form, evaluation, derivatives, accuracy record and file.
 
-A form turns a network's outputs into u, around the problem's own formulas under `rounding`. `form` rounds each switch
-on one scale for the whole box. `local_form` gives each its own, from the `sights` that an `outlook` on the paths has.
+A `Form` has the network read `Features` of a point, and turns its outputs into u. The default is `local_form`. From an
+`outlook` on the paths it has `sights` of the switches ahead, which `local_rounding` blurs, and of the `walls`. The
+`box_forms` have one scale for the whole box. They serve hints, the paper's recipe and files of format 1.
 """

@@ -72,6 +72,14 @@ class Accuracy(Errors):
     deviation: float
     """The solution's standard deviation in the box."""
     seed: int
+    no_better_than: str | None = None
+    """What comes about as close to the solution with no training at all, if anything does."""
+
+    @property
+    def verdict(self) -> str | None:
+        if self.no_better_than is None:
+            return None
+        return f"This model is no better than {self.no_better_than}. Train for longer, or narrow the ranges."
 
     @property
     def main_cause(self) -> str:
@@ -104,7 +112,7 @@ class Accuracy(Errors):
         return rows
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = [self.verdict] if self.verdict else []
         bounds = [errors.upper_bound for errors in (self, *self.structured.kinds.values())]
         if any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
             notes.append("A figure after <= is an upper bound: the reference's noise hides the model's error.")

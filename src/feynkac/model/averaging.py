@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 
+from feynkac.model.rounding import is_singular
 from feynkac.problem import curves
 from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.formula import Apply, Scope, plainly
@@ -12,6 +13,13 @@ from feynkac.problem.syntax import Expression
 
 STEPPING = (*INEQUALITIES, "piecewise")
 """The operations that are averaged."""
+
+
+def gently(expression: Expression, *arguments: Value) -> Value:
+    """Roots and logarithms stay finite, with all their derivatives, at and below 0."""
+    if is_singular(expression, arguments):
+        return plainly(expression, jnp.where(arguments[0] > 1e-30, arguments[0], 1e-30), *arguments[1:])
+    return plainly(expression, *arguments)
 
 
 def averaged(read: Callable[[Scope, Apply], Value], first: Scope, middle: Scope, last: Scope) -> Value:
@@ -60,7 +68,7 @@ def _with_shares(share: Callable[[Value, Value], Value]) -> Apply:
             total = sum(parts)
             result = jnp.maximum(total - (len(parts) - 1), 0) if operation == "and" else jnp.minimum(total, 1)
         else:
-            return plainly(expression, *arguments)
+            return gently(expression, *arguments)
         shares[id(result)] = result
         return result
 

@@ -1,4 +1,4 @@
-"""The form of a model whose equation has events or curves. Its kinks and steps are rounded on their own local scales.
+"""The default form. Each kink, step and wall has a local scale, which comes from the equation's own noise.
 
 For each switch in `sights`, its distance over its spread is a feature. The spread is also the width over which it is
 rounded, up to a learnt shift and factor. With the network's outputs N:
@@ -6,9 +6,8 @@ rounded, up to a learnt shift and factor. With the network's outputs N:
 1. u = φ + rise · (residual · N₀ + (φ − mean) · N₁) + bumps, where φ is the rounded initial function at the path's end.
    With jumps, φ is a mixture of that on the paths that have none and on those that have some.
 2. From the last dated event to the first, u += chance · (pay + residual · N − u if it stops), where chance is its
-   rounded condition.
-
-So u has the right step just before a date, and may jump across it, since the features do.
+   rounded condition. So u has the right step just before a date, and may jump across it, since the features do.
+3. The `walls` draw u to their values.
 """
 
 from dataclasses import dataclass
@@ -18,10 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from feynkac.model.form import BaseForm, input_features, positive, share_of_time
-from feynkac.model.outlook import Outlook, Remaining
-from feynkac.model.rounding import Blur
-from feynkac.model.sights import END, Sight, View, rounded_end, rounded_event, view_of
+from feynkac.model.features import Expanded
+from feynkac.model.form import Reading, bell, positive, rise
+from feynkac.model.frame import Frame
+from feynkac.model.local_rounding import LocalBlur, Role
+from feynkac.model.outlook import Outlook, Reach, Remaining
+from feynkac.model.sights import END, Sight, rounded_end, rounded_event
+from feynkac.model.views import View, view_of
+from feynkac.model.walls import Approach, Walls
 from feynkac.problem.equation import Equation, Point, Scalar
 from feynkac.problem.hints import Task
 
@@ -30,55 +33,80 @@ _MOST_CALENDARS = 8
 _SHIFTS, _BUMPS = 0.5, 0.2
 # Shares of the largest t, below which shifts fade and the root of the wait for a date levels off.
 _EARLY, _IMMINENT = 0.01, 1e-4
+# A point weighs more the less its paths spread, down to this share of the usual spread. Less trades values for Greeks.
+_QUIETEST = 0.1
 
 
-class Reading(NamedTuple):
-    features: Float[Array, " features"]
+class Survey(NamedTuple):
+    """Of one point, before the features are scaled."""
+
+    derived: Float[Array, " features"]
+    by_component: Float[Array, "pooled features"]
     views: list[View]
+    approach: Approach | None
 
 
 @dataclass(frozen=True)
-class LocalForm(BaseForm):
-    kind: Literal["local"]
-    mean: float
-    deviation: float
-    residual: float
-    """The typical size of what the network adds."""
-    sights: tuple[Sight, ...]
-    walls: tuple[float, ...]
-    variances: tuple[float, ...]
-    follows: bool
-    """See `Outlook`."""
+class Standards:
+    """The mean and the standard deviation of each of some features."""
+
     centres: tuple[float, ...] = ()
     spreads: tuple[float, ...] = ()
-    """The mean and the standard deviation of each feature that is no input."""
+
+    def __call__(self, features: Array) -> Array:
+        return (features - jnp.array(self.centres)) / jnp.array(self.spreads)
+
+
+@dataclass(frozen=True)
+class LocalForm:
+    frame: Frame
+    features: Expanded
+    reach: Reach
+    variances: tuple[float, ...]
+    """See `Outlook`."""
+    residual: float
+    """The typical size of what the network adds."""
+    sights: tuple[Sight, ...] = ()
+    walls: Walls | None = None
+    derived: Standards = Standards()
+    by_component: Standards = Standards()
+    kind: Literal["local"] = "local"
 
     @property
     def outputs(self) -> int:
-        return 2 + sum(sight.outputs for sight in self.sights) + len(self.walls)
+        return 2 + sum(sight.outputs for sight in self.sights) + (self.walls.outputs if self.walls else 0)
 
     def inputs(self, task: Task) -> int:
-        return 2 * len(task.equation.box.free) + 2 + len(self.centres)
+        own = self.features.pooled * len(self.by_component.centres)
+        return self.features.size(task) + len(self.derived.centres) + own
 
     def read(self, task: Task, point: Point) -> Reading:
-        features, views = self.survey(task.equation, point)
-        scaled = (features - jnp.array(self.centres)) / jnp.array(self.spreads)
-        return Reading(jnp.concatenate([input_features(task.equation, point), scaled]), views)
+        """The features of each component come last."""
+        survey = self.survey(task.equation, point)
+        inputs = self.features.read(task, self.frame, point)
+        features = [inputs, self.derived(survey.derived), jnp.ravel(self.by_component(survey.by_component).T)]
+        return Reading(jnp.concatenate(features), self._emphasis(task, point, survey), (survey.views, survey.approach))
 
-    def survey(self, equation: Equation, point: Point) -> Reading:
-        """With the features that are no inputs, before they are scaled."""
-        outlook = self.outlook(equation, point)
-        views = [view_of(outlook, sight, self.deviation) for sight in self.sights]
+    def survey(self, equation: Equation, point: Point) -> Survey:
+        outlook, pooled = self.outlook(equation, point), self.features.pooled
+        views = [view_of(outlook, sight, self.frame, pooled) for sight in self.sights]
         features = [each for view in views for each in view.features]
+        own = self.features.by_component(equation, self.frame, point) + [e for v in views for e in v.by_component]
         if equation.jumps:
             features.append(jnp.stack([jnp.exp(-outlook.expected_jumps), jnp.log(1 + outlook.expected_jumps)]))
-        features += [_date_features(outlook, dates) for dates in outlook.remaining[:_MOST_CALENDARS]]
-        return Reading(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, features)]), views)
+        features += [self._date_features(outlook, dates) for dates in outlook.remaining[:_MOST_CALENDARS]]
+        approach = None
+        if self.walls:
+            approach = self.walls.approach(outlook, self.frame)
+            of_point, of_components = self.walls.features(approach, pooled)
+            features, own = features + of_point, own + of_components
+        derived = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, features)])
+        return Survey(derived, jnp.stack(own, axis=1) if own else jnp.zeros((pooled, 0)), views, approach)
 
-    def interior(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
-        equation, outlook = task.equation, self.outlook(task.equation, point)
-        heads = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
-        seen = list(zip(self.sights, reading.views, heads, strict=False))
+    def combine(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
+        equation, outlook, (views, approach) = task.equation, self.outlook(task.equation, point), reading.details
+        *heads, of_walls = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
+        seen = list(zip(self.sights, views, heads, strict=True))
         value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
         for sight, view, own in (each for each in seen if not each[0].at_end):
             event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:], _SHIFTS)
@@ -86,51 +114,61 @@ class LocalForm(BaseForm):
             dates = outlook.remaining[event.calendar or 0]
             gain = pay * outlook.discount(dates.first) + self.residual * own[0] - event.stop * value
             value += jnp.where(dates.number > 0, chance * gain, 0.0)
-        return value
+        if self.walls is None:
+            return value
+        return self.walls.blend(approach, value, self.residual * approach.age, of_walls)
+
+    def outlook(self, equation: Equation, point: Point) -> Outlook:
+        return Outlook(equation, point, self.variances, self.reach)
 
     def _from_end(self, outlook: Outlook, seen: list[tuple[Sight, View, Array]], outputs: Array) -> Scalar:
+        mean, share = self.frame.mean, self.frame.share(outlook.point)
         if not seen:
-            return self.mean + self.deviation * outputs[0]
-        share, rate = share_of_time(outlook.equation, outlook.point), positive(outputs[1] - 1)
-        # The rate lets a stiff equation leave φ behind long before the largest t. A date leaves it at once.
-        rise = share * (1 + rate) / (1 + share * rate)
+            return mean + self.frame.deviation * outputs[0]
+        risen = rise(share, outputs[1])
         for dates in outlook.remaining:
-            rise = jnp.where(dates.number > 0, 1.0, rise)
+            # A date takes u away from φ at once.
+            risen = jnp.where(dates.number > 0, 1.0, risen)
         no_jump, (departure, bump) = jnp.exp(-outlook.expected_jumps), jnp.zeros(2)
         for sight, view, own in seen:
             # A shift moves u on one whole side of a kink, so it must vanish like t for u to have a slope at 0.
             blur, bumps = _learnt_blur(sight, view, own[1:], _SHIFTS * jnp.sqrt(share / (share + _EARLY)))
             chance = no_jump if sight.event == END else 1 - no_jump
-            initial = rounded_end(outlook, sight.event, view.state, blur)
-            departure += chance * (1 + rise * own[0]) * (initial - self.mean)
+            initial = rounded_end(outlook, sight.event, view.deviations, view.state, blur)
+            departure += chance * (1 + risen * own[0]) * (initial - mean)
             bump += chance * sum(bumps)
-        return self.mean + departure + self.residual * (rise * outputs[0] + jnp.sqrt(share) * _BUMPS * bump)
+        return mean + departure + self.residual * (risen * outputs[0] + jnp.sqrt(share) * _BUMPS * bump)
 
-    def outlook(self, equation: Equation, point: Point) -> Outlook:
-        return Outlook(equation, point, self.variances, self.follows)
+    def _emphasis(self, task: Task, point: Point, survey: Survey) -> Scalar | float:
+        """Labels are quieter, and u has finer detail, where paths spread less."""
+        if task.equation.events or task.hints.weight:
+            return 1.0
+        spread = jnp.sqrt(self.frame.share(point))
+        last = self.sights[0].arrays[-1:] if self.sights else ()
+        if last and (last[0].role, last[0].size) == ("sharp", 1):
+            spread = jnp.minimum(survey.views[0].spreads[-1][0] / last[0].scale, 1.0)
+        return 1 / (spread + _QUIETEST)
+
+    def _date_features(self, outlook: Outlook, dates: Remaining) -> Array:
+        waits = jnp.stack([dates.first, outlook.horizon - dates.last]) / self.frame.longest
+        counts = [jnp.sqrt(dates.number), 1 / (1 + dates.number), 0.5**dates.number]
+        return jnp.stack([*counts, *waits, *jnp.sqrt(jnp.abs(waits) + _IMMINENT), dates.first / dates.second])
 
 
-def _date_features(outlook: Outlook, dates: Remaining) -> Array:
-    longest = float(outlook.equation.box.high[0])
-    waits = jnp.stack([dates.first, outlook.horizon - dates.last]) / longest
-    counts = [jnp.sqrt(dates.number), 1 / (1 + dates.number), 0.5**dates.number]
-    return jnp.stack([*counts, *waits, *jnp.sqrt(jnp.abs(waits) + _IMMINENT), dates.first / dates.second])
-
-
-def _learnt_blur(sight: Sight, view: View, outputs: Array, shifts: Scalar | float) -> tuple[Blur, list[Array]]:
+def _learnt_blur(sight: Sight, view: View, outputs: Array, shifts: Scalar | float) -> tuple[LocalBlur, list[Array]]:
     """Also a list that rounding fills with a bump on each switch: branches that meet with a kink differ around it."""
-    heads, bumps = outputs.reshape(3 if sight.at_end else 2, sum(sight.separate)), []
-    ends = np.cumsum(sight.separate, dtype=int)
-    arrays = iter(zip(view.spreads, ends - sight.separate, ends, strict=True))
+    counts = [array.heads for array in sight.arrays]
+    heads, bumps = outputs.reshape(3 if sight.at_end else 2, sum(counts)), []
+    ends = np.cumsum(counts, dtype=int)
+    arrays = iter(zip(view.spreads, ends - counts, ends, strict=True))
 
-    def blur(switch: Array) -> tuple[Array, Array]:
+    def blur(switch: Array, role: Role) -> tuple[Array, Array]:
         spread, first, last = next(arrays)
         shift, width, *bump = heads[:, first:last]
         shift, width = shifts * spread * shift, spread * positive(width)
-        if bump:
-            bumps.append(
-                jnp.mean(bump[0] * jnp.exp(-(jnp.clip((jnp.ravel(switch) + shift) / width, -12, 12) ** 2) / 2))
-            )
+        if bump and role != "rivals":
+            whole = jnp.sqrt(1 + width * width) if role == "soft" else width
+            bumps.append(jnp.mean(bump[0] * bell((jnp.ravel(switch) + shift) / whole)))
         return shift.reshape(switch.shape), width.reshape(switch.shape)
 
     return blur, bumps

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,16 @@ from feynkac.files import PathLike
 from feynkac.forks import check_not_forked
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
-from feynkac.model.form import Form
-from feynkac.model.local_form import LocalForm
+from feynkac.model.form import solution
+from feynkac.model.kinds import AnyForm, AnyNetwork
+from feynkac.model.migration import from_format_1
 from feynkac.model.record import TrainingRecord
-from feynkac.networks.multilevel import Network, Weights
+from feynkac.networks.protocol import Weights
 from feynkac.options import check_choice
 from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
 
+Record = TypeVar("Record")
 Outside = Literal["error", "nan", "simulate"]
 Table = Mapping[str, ArrayLike] | Any
 """A dict of arrays or a pandas DataFrame, keyed by inputs' or columns' names."""
@@ -44,8 +46,8 @@ class Model:
     def __init__(
         self,
         problem: Problem,
-        network: Network,
-        form: Form | LocalForm,
+        network: AnyNetwork,
+        form: AnyForm,
         weights: Mapping[str, ArrayLike],
         training: TrainingRecord,
         accuracy: Accuracy | None = None,
@@ -56,7 +58,7 @@ class Model:
         self.training, self.accuracy = training, accuracy
         self.fingerprints = problem.equation.fingerprints
         """Of the Python functions that it was trained with."""
-        self.at_point: Callable[[Weights, Array], Array] = partial(form.value, problem.task, network)
+        self.at_point: Callable[[Weights, Array], Array] = partial(solution, problem.task, form, network)
         """u from weights and one point, as a JAX function."""
         self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
 
@@ -169,11 +171,23 @@ class Model:
 class _Description:
     problem: dict[str, Any]
     functions: list[str]
-    network: Network
-    form: Form | LocalForm
     training: TrainingRecord
     accuracy: Accuracy | None
     fingerprints: Fingerprints = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    network: AnyNetwork
+    form: AnyForm
+
+
+def _checked(kind: type[Record], found: dict[str, Any]) -> Record:
+    try:
+        return TypeAdapter(kind).validate_python(found)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise FeynkacError(f"the description is damaged at {fault['loc']}: {fault['msg']}") from error
 
 
 def shipped_models() -> list[str]:
@@ -196,16 +210,13 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
     """
     found, weights = storage.read(_SHIPPED / f"{path}.safetensors" if is_shipped(path) else path, "model")
     with located(str(path)):
-        try:
-            stored = TypeAdapter(_Description).validate_python(found)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise FeynkacError(f"the description is damaged at {fault['loc']}: {fault['msg']}") from error
+        stored = _checked(_Description, found)
         if problem is None:
             problem = Problem.without_functions(stored.problem, stored.functions)
         elif difference := problem.difference_from(stored.problem, stored.functions, stored.fingerprints):
             raise FeynkacError(f"the model was trained on {difference}")
-        network, form = stored.network, stored.form
+        parts = _checked(_Parts, from_format_1(found, problem.box) if found["format"] == 1 else found)
+        network, form = parts.network, parts.form
         shapes = {name: array.shape for name, array in weights.items()}
         fits = (network.inputs, network.outputs) == (form.inputs(problem.task), form.outputs) and network.levels < 16
         if not fits or shapes != network.shapes() | network.statistics_shapes():

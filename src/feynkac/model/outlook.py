@@ -5,26 +5,34 @@ with a small and slow correction. It has no loops, so that it can be exported.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from feynkac.model.averaging import STEPPING, averaged
+from feynkac.model.averaging import STEPPING, averaged, gently
+from feynkac.model.covariance import Factored, Full, product, totals, variances
+from feynkac.model.form import anchor, knows_initial
+from feynkac.model.frame import TINY
 from feynkac.model.rounding import SHARP, CannotRound, Rounding
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.events import Calendar, Event
 from feynkac.problem.formula import Apply, Scope, is_stored, plainly
 
-# Beyond this many states, matrices of them would cost more than the network.
-MOST_STATES = 64
+Reach = Literal["coupled", "separate", "frozen", "typical"]
+"""How much of the equation an outlook follows:
+
+- *coupled*: all of it, with matrices of the states.
+- *separate*: each component's own drift, for an equation without events in which no drift reads another component.
+- *frozen*: the noise at the start, where following the drift would lead astray.
+- *typical*: nothing but one typical variance for each component.
+"""
 
 # Of one event's `set`, so many are rounded. Each costs another pass through it.
 _MOST_SWITCHES = 4
-_DYNAMICS = ("drift", "diffusion", "correlation")
 # Where a bridge is read: at these shares of its time, and this many of its standard deviations off its line.
 _SHARES = (np.arange(8) + 0.5) / 8
 _OFFSETS = np.array([-1.4, -0.45, 0.45, 1.4]) / np.sqrt((1.4**2 + 0.45**2) / 2)
@@ -39,14 +47,7 @@ Jump = Callable[[State], tuple[Scalar, State]]
 
 class Moments(NamedTuple):
     mean: State
-    covariance: Float[Array, "states states"] | Float[Array, " states"]
-    """Only its diagonal where the equation is not followed."""
-
-    def variances(self, gradients: Float[Array, "functions states"]) -> Float[Array, " functions"]:
-        """Of functions of the state with these gradients, to first order."""
-        moved = gradients * self.covariance if self.covariance.ndim == 1 else _product(gradients, self.covariance)
-        # Rounding can take that of a difference of equal states below 0.
-        return jnp.maximum((moved * gradients).sum(axis=1), 0.0)
+    covariance: Full | Factored
 
 
 class Remaining(NamedTuple):
@@ -59,28 +60,62 @@ class Remaining(NamedTuple):
     first_written: Scalar
 
 
-def can_follow(equation: Equation) -> bool:
-    """Whether a model file holds the dynamics, and they are small and smooth enough."""
-    stored = all(is_stored(equation.terms[key]) for key in _DYNAMICS if key in equation.terms)
-    steps = any(term.calls(["floor"]) for key, term in equation.written.items() if key.startswith(_DYNAMICS))
-    return stored and not steps and equation.dimension <= MOST_STATES
-
-
 class Outlook:
     """Made while tracing, for one point."""
 
-    def __init__(self, equation: Equation, point: Point, variances: tuple[float, ...], follows: bool):
-        """`variances` are each component's usual ones for a unit of time. Unless it `follows`, it knows no more."""
-        self.equation, self.point, self._variances, self._follows = equation, point, jnp.array(variances), follows
+    def __init__(self, equation: Equation, point: Point, variances: tuple[float, ...], reach: Reach):
+        """`variances` are each component's typical ones for a unit of time."""
+        self.equation, self.point, self.variances, self._reach = equation, point, np.array(variances), reach
         # Keeps spreads above 0 at t = 0.
-        self.horizon = equation.horizon(point) + 1e-16 * float(equation.box.high[0])
+        self.horizon = equation.horizon(point) + TINY * float(equation.box.high[0])
         start = equation.start(point)
-        self.start = Moments(start, jnp.zeros((len(start),) * (2 if follows else 1)))
+        self.start = Moments(start, Full(jnp.zeros((len(start),) * 2)) if reach == "coupled" else Factored(0 * start))
         self._on_next_date: dict[int, Moments] = {}
         self.remaining = [self._remaining(calendar) for calendar in equation.calendars]
 
     def scope(self, state: State, elapsed: Scalar | float) -> Scope:
         return self.equation.scope(self.point, state, elapsed)
+
+    def deviations(self, moments: Moments) -> State:
+        """Of each component. They stay smooth where its noise vanishes."""
+        return jnp.sqrt(moments.covariance.diagonal + 1e-12 * self.variances * self.horizon + 1e-36)
+
+    @cached_property
+    def _drift(self) -> tuple[State, State | float]:
+        """At the start. Also how far each component's own growth takes it, as an exponent, if that is followed."""
+        start = self.start.mean
+        if self._reach == "typical":
+            return 0 * start, 0.0
+        read = partial(self._averaged, "drift", self.equation.drift, elapsed=self.horizon / 2, length=self.horizon)
+        if self._reach != "separate" or "drift" not in self.equation.terms:
+            return read(start), 0.0
+        drift, slopes = jax.jvp(read, (start,), (jnp.ones_like(start),))
+        return drift, _capped(slopes * self.horizon)
+
+    @property
+    def trend(self) -> State:
+        """The mean's speed."""
+        return self._drift[0] * _growth(self._drift[1])
+
+    @cached_property
+    def noise_on_the_way(self) -> Factored:
+        """For a unit of time."""
+        return self._noise(self._on_the_way, self.horizon / 2, self.horizon)
+
+    @property
+    def _on_the_way(self) -> State:
+        drift, rates = self._drift
+        return self.start.mean + (self._reach == "separate") * self.horizon * drift * _mean_growth(rates)
+
+    def tilt(self, end: Moments, gradient: State, spread: Scalar) -> Scalar:
+        """By what share the variance of a function of the state grows, on paths that end one deviation higher."""
+
+        def variance(state: State) -> Scalar:
+            return variances(self._noise(state, self.horizon / 2, self.horizon), gradient[None])[0] * self.horizon
+
+        midway = self._on_the_way if self._reach == "separate" else (self.start.mean + end.mean) / 2
+        size, slope = jax.jvp(variance, (midway,), (end.covariance.times(gradient[None])[0] / spread,))
+        return slope / (size + 0.01 * spread * spread)
 
     @property
     def expected_jumps(self) -> Scalar:
@@ -105,9 +140,14 @@ class Outlook:
 
         Of each regular event's dates, the first and the last are met, and all between them are taken at once.
         """
+        if self._reach == "separate":
+            lasting = jnp.sqrt(self.horizon * _growth(2 * self._drift[1]) / _growth(jnp.maximum(self._drift[1], 0)))
+            return Moments(self.start.mean + self.horizon * self.trend, self.noise_on_the_way.scaled(lasting))
         advance = partial(self._advance, jumps=self._jumps_given_one() if jumped else [])
         regular = [(e, self.remaining[e.calendar or 0]) for e in self.equation.events if e.is_regular]
         moments, now = self.start, jnp.zeros_like(self.horizon)
+        if self._reach != "coupled" and knows_initial(self.equation):
+            moments = moments._replace(mean=anchor(self.equation, self.point))
         if not regular:
             half = self.horizon / 2
             return advance(advance(moments, now, half), half, half)
@@ -146,13 +186,15 @@ class Outlook:
         It is relative to the noise that `at_end` has read on its way, if there are no regular events.
         """
         start, shares = self.start.mean, _SHARES[:, None].copy()
-        direction = _product(gradient[None], end.covariance)[0] / jnp.sqrt(end.variances(gradient[None])[0] + 1e-30)
+        direction = end.covariance.times(gradient[None])[0] / jnp.sqrt(
+            variances(end.covariance, gradient[None]) + 1e-30
+        )
         scores = score * shares + _OFFSETS * np.sqrt(shares * (1 - shares))
         states = start + shares[..., None] * (end.mean - start) + scores[..., None] * direction
 
         def variance(parts: int, state: State, share: Any) -> Scalar:
             noise = self._noise(state, share * self.horizon, self.horizon / parts)
-            return Moments(state, noise).variances(gradient[None])[0] + 1e-30
+            return variances(noise, gradient[None])[0] + 1e-30
 
         on_the_way = variance(2, start, 0.25) + variance(2, (start + end.mean) / 2, 0.75)
         ratios = jax.vmap(jax.vmap(partial(variance, len(_SHARES)), (0, None)))(states, jnp.array(_SHARES.tolist())) / (
@@ -174,8 +216,8 @@ class Outlook:
 
     def _advance(self, moments: Moments, start: Scalar, length: Scalar, jumps: list[Jump]) -> Moments:
         """One step that is exact for each component's own growth or decay, and so stays finite however stiff."""
-        if not self._follows:
-            return Moments(moments.mean, moments.covariance + length * self._variances)
+        if not isinstance(moments.covariance, Full):
+            return Moments(moments.mean, self.noise_on_the_way.scaled(jnp.sqrt(start + length)))
         middle, identity = start + length / 2, np.eye(len(moments.mean))
 
         def trend(state: State) -> State:
@@ -184,14 +226,15 @@ class Outlook:
 
         drift, slopes = _with_jacobian(trend, moments.mean)
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0.0)
-        rates = jnp.minimum((slopes * identity).sum(axis=1) * length, 3.0)
-        duration, lasting = length * _growth(rates), jnp.sqrt(_growth(2 * rates))
-        flow = identity + duration[:, None] * slopes
-        noise = self._noise(moments.mean, middle, length)
+        rates = _capped((slopes * identity).sum(axis=1) * length)
+        duration, lasting = length * _growth(rates), jnp.sqrt(_growth(2 * rates) / _growth(jnp.maximum(rates, 0)))
+        flow, on_the_way = identity + duration[:, None] * slopes, length * _mean_growth(rates) * drift
+        noise = self._noise(moments.mean + on_the_way, middle, length).matrix
         for rate, change in (jump(moments.mean) for jump in jumps):
             noise += rate * change[:, None] * change
         noise *= length * lasting[:, None] * lasting
-        return Moments(moments.mean + duration * drift, _product(_product(flow, moments.covariance), flow.T) + noise)
+        mean = moments.mean + duration * (drift + totals(slopes * (1 - identity) * on_the_way))
+        return Moments(mean, Full(product(product(flow, moments.covariance.matrix), flow.T) + noise))
 
     def _jumps_given_one(self) -> list[Jump]:
         """A few typical jumps of each event, at rates that are raised as on the paths that have at least one."""
@@ -216,24 +259,24 @@ class Outlook:
         """A coefficient, over this length of time and the states that noise typically reaches."""
         terms = [term for name, term in self.equation.written.items() if name.startswith(key)]
         if not any(term.calls(STEPPING) for term in terms):
-            return jnp.asarray(read(self.scope(state, elapsed), plainly), float)
-        reach = jnp.sqrt(self._variances) * jnp.sqrt(self.horizon) / 2
+            return jnp.asarray(read(self.scope(state, elapsed), gently), float)
+        reach = np.sqrt(self.variances) * jnp.sqrt(self.horizon) / 2
         scopes = [self.scope(state + side * reach, elapsed + side * length / 2) for side in (-1, 0, 1)]
         return jnp.asarray(averaged(read, *scopes), float)
 
-    def _noise(self, state: State, elapsed: Scalar, length: Scalar) -> Float[Array, "states states"]:
-        """D R Dᵀ, and 0 where that is not finite."""
-        equation = self.equation
-        diffusion = self._averaged("diffusion", equation.terms["diffusion"], state, elapsed, length)
-        if diffusion.ndim < 2:
-            columns = np.eye(len(state))[:, equation.noisy] if len(equation.noisy) else np.eye(len(state))
-            diffusion = diffusion[..., None] * jnp.asarray(columns)
-        correlated = diffusion
+    def _noise(self, state: State, elapsed: Scalar, length: Scalar) -> Factored:
+        """For a unit of time, and 0 where it is not finite."""
+        equation, correlation = self.equation, None
+        if self._reach == "typical":
+            return Factored(jnp.sqrt(jnp.asarray(self.variances.tolist())))
+        factor = self._averaged("diffusion", equation.terms["diffusion"], state, elapsed, length)
+        factor = jnp.where(jnp.isfinite(factor), factor, 0.0)
+        factor = factor if factor.ndim == 2 else jnp.broadcast_to(factor, state.shape)
         if "correlation" in equation.terms:
             correlation = self._averaged("correlation", equation.terms["correlation"], state, elapsed, length)
-            correlated = _product(diffusion, jnp.where(np.eye(equation.noises, dtype=bool), 1.0, correlation))
-        noise = _product(correlated, diffusion.T)
-        return jnp.where(jnp.isfinite(noise), noise, 0.0)
+            if correlation.ndim and 0 < len(equation.noisy) < len(state):
+                factor = factor[:, None] * np.eye(len(state))[:, equation.noisy]
+        return Factored(factor, correlation)
 
     def _set(self, event: Event, moments: Moments, elapsed: Scalar, times: Scalar) -> Moments:
         """The event, this many times in a row. Only a state that is added to changes more than once."""
@@ -243,10 +286,10 @@ class Outlook:
             change = event.state_after(self._with_draws(event, state, elapsed), apply) - state
             return state + jnp.where(adds, times, jnp.minimum(times, 1)) * change
 
-        if not self._follows:
+        if not isinstance(moments.covariance, Full):
             return moments._replace(mean=after(moments.mean, plainly))
         mean, slopes = _with_jacobian(_rounded_locally(self.equation, after, moments), moments.mean)
-        return Moments(mean, _product(_product(slopes, moments.covariance), slopes.T))
+        return Moments(mean, Full(product(product(slopes, moments.covariance.matrix), slopes.T)))
 
     def _with_draws(self, event: Event, state: State, elapsed: Scalar) -> Scope:
         return {**self.scope(state, elapsed), **event.typical(0.0)}
@@ -273,7 +316,7 @@ def _rounded_locally(
         return partial(function, apply=plainly)  # type: ignore[call-arg]
     for shape in shapes[:_MOST_SWITCHES]:
         gradients = jax.jacfwd(lambda state: jnp.ravel(rounded(state)[1][len(widths)]))(moments.mean)
-        widths.append(jnp.sqrt(moments.variances(gradients) + 1e-20).reshape(shape.shape))
+        widths.append(jnp.sqrt(variances(moments.covariance, gradients) + 1e-20).reshape(shape.shape))
     return lambda state: rounded(state)[0]
 
 
@@ -281,12 +324,19 @@ def _with_jacobian(function: Callable[[State], State], state: State) -> tuple[St
     return function(state), jax.jacfwd(function)(state)
 
 
-def _product(left: Any, right: Any) -> Array:
-    """Of two small matrices. Mapped over points, a sum of products is several times faster than `@`."""
-    return sum(left[:, k, None] * right[k] for k in range(len(right))) if len(right) <= 8 else left @ right  # type: ignore[return-value]
+def _capped(rates: Array) -> Array:
+    """Growth of more than about e³ in one step is not to be trusted. The cap is smooth, as u is."""
+    return rates / jnp.sqrt(jnp.sqrt(1 + jnp.clip(rates / 3, 0, 1e4) ** 4))
 
 
-def _growth(rate: Array) -> Array:
+def _growth(rate: Any) -> Array:
     """(exp(rate) − 1) / rate."""
-    small = jnp.abs(rate) < 0.02
-    return jnp.where(small, 1 + rate / 2 + rate * rate / 6, (jnp.exp(rate) - 1) / jnp.where(small, 1.0, rate))
+    return jnp.where(rate < -50, -1 / jnp.minimum(rate, -50), 1 + rate * _mean_growth(rate))
+
+
+def _mean_growth(rate: Any) -> Array:
+    """(exp(rate) − 1 − rate) / rate²: the mean over a step of how far a unit of drift has moved the state."""
+    small = jnp.abs(rate) < 0.2
+    series = 1 / 2 + rate * (1 / 6 + rate * (1 / 24 + rate * (1 / 120 + rate * (1 / 720 + rate / 5040))))
+    large = jnp.where(small, 1.0, rate)
+    return jnp.where(small, series, (jnp.exp(large) - 1 - large) / large**2)

@@ -1,6 +1,6 @@
 """The record of how a model was trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,14 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """All the training of the model that a run went on from."""
+
+    steps: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class TrainingRecord:
     recipe: str
     seed: int
@@ -37,3 +45,8 @@ class TrainingRecord:
     curve: list[tuple[float, int, float]]
     """Seconds, steps and the scaled error as estimated during training."""
     versions: dict[str, str]
+    earlier: Earlier = field(default_factory=Earlier)
+
+    @property
+    def in_all(self) -> Earlier:
+        return Earlier(self.earlier.steps + self.steps, self.earlier.seconds + self.seconds)

@@ -5,7 +5,7 @@ operation is replaced by its mean when the switch is shifted and blurred by a no
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.model.covariance import totals
 from feynkac.problem import curves
 from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.equation import Equation
@@ -113,7 +114,32 @@ class Rounding:
                 return curves.piecewise(jnp, first, arguments[1], last, self._at_least)
             case "floor" | "interp2":
                 raise CannotRound
-        return _round(expression, arguments, self._note)
+            case "max" | "min" if len(arguments) == 2:
+                sign = 1 if operation == "max" else -1
+                return last + sign * _ramp(sign * (first - last), self._note)
+            case "max" | "min" if np.size(first) > 1:
+                sign, entries = 1 if operation == "max" else -1, jnp.ravel(first)
+                return sign * soft_maximum(*self._among(sign * entries, entries[0] - entries[-1]))
+            case "sort" if len(first) > 1:
+                return _soft_sort(*self._among(first, first[0] - first[-1]))
+            case "abs":
+                return 2 * _ramp(first, self._note) - first
+            case "norm":
+                return jnp.sqrt(jnp.sum(first * first) + self._among(first, jnp.ravel(first)[0])[1] ** 2)
+        if is_singular(expression, arguments):
+            return plainly(expression, jnp.hypot(first, self._note(first)[1]), *arguments[1:])
+        return plainly(expression, *arguments)
+
+    def _among(self, entries: Array, switch: Array) -> tuple[Array, Array]:
+        """The entries of an array that compete, and one width for them all, which here is that of a `switch`."""
+        return entries, self._note(switch)[1]
+
+
+def is_singular(expression: Expression, arguments: Sequence[Value]) -> bool:
+    """Whether it is a root or a logarithm. They are singular at 0, where the solution is not."""
+    operation, last = expression.operation, arguments[-1]
+    fractional = operation == "**" and not (is_constant(last) and np.all(last == np.round(last)))
+    return (fractional or operation in ("sqrt", "log")) and not is_constant(arguments[0])
 
 
 def normal_cdf(z: Array) -> Array:
@@ -127,30 +153,16 @@ def _ramp(switch: Array, blur: Blur) -> Array:
     return (switch + shift) * normal_cdf(z) + width * jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
-def _round(expression: Expression, arguments: tuple[Value, ...], blur: Blur) -> Value:
-    operation, first, last = expression.operation, arguments[0], arguments[-1]
-    sign = 1 if operation == "max" else -1
-    if operation in ("max", "min") and len(arguments) == 2:
-        return last + sign * _ramp(sign * (first - last), blur)
-    if operation in ("max", "min") and np.size(first) > 1:
-        _, width = blur(jnp.ravel(first)[0] - jnp.ravel(first)[-1])
-        # The largest is taken out before dividing. Else XLA's copies of a huge quotient round apart and overflow.
-        largest = jax.lax.stop_gradient(jnp.max(sign * first))
-        return sign * (largest + width * jnp.log(jnp.exp(jnp.clip((sign * first - largest) / width, -80, 1)).sum()))
-    if operation == "sort" and len(first) > 1:
-        # Each place is a mean of all entries, with the weights of Grover and others (2019).
-        _, width = blur(first[0] - first[-1])
-        distances = jnp.sqrt((first[:, None] - first) ** 2 + width**2).sum(axis=1)
-        scores = np.arange(1 - len(first), len(first), 2.0)[:, None] * first - distances
-        # Clipped, since as the width vanishes the scores' derivatives grow until rounding in them shows.
-        weights = jnp.exp(jnp.maximum((scores - scores.max(axis=1, keepdims=True)) / width, -60))
-        return weights @ first / weights.sum(axis=1)
-    if operation == "abs":
-        return 2 * _ramp(first, blur) - first
-    if operation == "norm":
-        return jnp.sqrt(jnp.sum(first * first) + blur(jnp.ravel(first)[0])[1] ** 2)
-    fractional = operation == "**" and not (is_constant(last) and np.all(last == np.round(last)))
-    if (fractional or operation in ("sqrt", "log")) and not is_constant(first):
-        # These are singular at 0, where the solution is not.
-        return plainly(expression, jnp.hypot(first, blur(first)[1]), *arguments[1:])
-    return plainly(expression, *arguments)
+def soft_maximum(entries: Array, width: Array | float) -> Array:
+    # The largest is taken out before dividing. Else XLA's copies of a huge quotient round apart and overflow.
+    largest = jax.lax.stop_gradient(jnp.max(entries))
+    return largest + width * jnp.log(totals(jnp.exp(jnp.clip((entries - largest) / width, -80, 1))))
+
+
+def _soft_sort(entries: Array, width: Array) -> Array:
+    """Each place is a mean of all entries, with the weights of Grover and others (2019)."""
+    distances = jnp.sqrt((entries[:, None] - entries) ** 2 + width**2).sum(axis=1)
+    scores = np.arange(1 - len(entries), len(entries), 2.0)[:, None] * entries - distances
+    # Clipped, since as the width vanishes the scores' derivatives grow until rounding in them shows.
+    weights = jnp.exp(jnp.maximum((scores - scores.max(axis=1, keepdims=True)) / width, -60))
+    return weights @ entries / weights.sum(axis=1)

@@ -15,7 +15,7 @@ from feynkac.errors import FeynkacError
 from feynkac.files import PathLike, replacing
 
 FORMAT = 2
-"""Each format so far only adds to the one before it, so all are read alike."""
+"""`migration` reads the descriptions of earlier ones."""
 MAX_BYTES = 2**31
 
 

@@ -2,7 +2,24 @@
 
 import tomlkit
 
+from feynkac.model.kinds import AnyForm
+from feynkac.model.local_form import LocalForm
 from feynkac.model.model import Model
+from feynkac.model.record import Labels
+from feynkac.problem.equation import Equation
+
+_FORMS = {
+    "anchored": "the initial function, rounded on one scale for the whole box",
+    "free": "the network alone",
+    "output": "the problem's own output formula",
+    "paper": "the network alone, as in the paper",
+}
+_REACHES = {
+    "coupled": "local scales from the drift and the noise",
+    "separate": "local scales from the drift and the noise",
+    "frozen": "local scales from the noise at the start",
+    "typical": "one typical scale for each state",
+}
 
 
 def problem_text(model: Model) -> str:
@@ -18,12 +35,36 @@ def problem_text(model: Model) -> str:
 
 
 def facts(model: Model) -> dict[str, str]:
-    network, training, labels = model.network, model.training, model.training.labels
+    network, training, earlier = model.network, model.training, model.training.earlier
     return {
         "Network": f"{network.layout}, {network.levels} levels of width {network.width}, {network.size:,} weights",
         "Training": f"{training.recipe} recipe, {training.steps:,} steps of {training.batch:,} points in "
-        f"{training.seconds:.0f} s{', interrupted' if training.interrupted else ''}",
-        "Labels": f"{labels.scheme} scheme; time steps: {labels.time_steps}; paths for each point: {labels.paths}",
+        f"{training.seconds:.0f} s{', interrupted' if training.interrupted else ''}"
+        + f", from a model that had {earlier.steps:,} steps in {earlier.seconds:.0f} s"
+        * bool(earlier.steps),
+        **derived(model.problem.equation, model.form, training.labels),
         "Seed": str(training.seed),
         "Versions": ", ".join(f"{name} {version}" for name, version in training.versions.items()),
     }
+
+
+def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]:
+    """What training has derived from the equation."""
+    found = {"Form": _local(form) if isinstance(form, LocalForm) else _FORMS[form.kind]}
+    if isinstance(form, LocalForm) and (count := form.features.pooled):
+        names = [name for name, each in equation.box.inputs.items() if each.shape == (count,)]
+        found["Symmetry"] = f"the {count} components of {', '.join(names)} are exchangeable, and share one network"
+    least, most = form.frame.least, form.frame.most
+    if least is not None or most is not None:
+        found["Bounds"] = ("" if least is None else f"{least:g} <= ") + "u" + ("" if most is None else f" <= {most:g}")
+    sharing = f", which {labels.reuse} points share" * (labels.reuse > 1)
+    paths = f"paths for each point: {labels.paths}{sharing}"
+    return found | {"Labels": f"{labels.scheme} scheme; time steps: {labels.time_steps}; {paths}"}
+
+
+def _local(form: LocalForm) -> str:
+    if not form.sights and not form.walls:
+        return _FORMS["free"]
+    switches = sum(array.size for sight in form.sights for array in sight.arrays)
+    counts = {"kinks and steps": switches, "walls": len(form.walls.vols) if form.walls else 0}
+    return "; ".join([_REACHES[form.reach], *(f"{name}: {count}" for name, count in counts.items() if count)])

@@ -1,1 +1,1 @@
-"""Functions from scaled inputs to a few numbers: the Multilevel network and its relatives."""
+"""Networks: `multilevel` is the paper's, and `pooled` puts one for exchangeable components in front of it."""

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-Weights = dict[str, Array]
-"""Matrices are inputs × outputs."""
+from feynkac.networks.protocol import Weights
 
 Layout = Literal["multilevel", "no-residuals", "feedforward"]
 LAYOUTS = ("multilevel", "no-residuals", "feedforward")
@@ -26,7 +25,7 @@ _DIRECT = 0.1
 
 
 @dataclass(frozen=True)
-class Network:
+class Multilevel:
     inputs: int
     width: int
     levels: int
@@ -34,6 +33,12 @@ class Network:
     layout: Layout = "multilevel"
     smooth: bool = True
     """SiLU after a shift, and a linear term. Otherwise ReLU after batch normalisation, as in the paper."""
+    kind: Literal["multilevel"] = "multilevel"
+
+    @property
+    def _entering(self) -> int:
+        """How many numbers its first layers read."""
+        return self.inputs
 
     @property
     def depths(self) -> list[int]:
@@ -44,13 +49,13 @@ class Network:
         """The shape of every trained array. Row j of `shift` and `scale` serves the j-th hidden layer."""
         chains, layers = len(self.depths), sum(self.depths)
         shapes = {
-            "first": (self.inputs, chains * self.width),
+            "first": (self._entering, chains * self.width),
             "hidden": (layers - chains, self.width, self.width),
             "last": (chains * self.width, self.outputs),
             "bias": (chains, self.outputs),
             "shift": (layers, self.width),
         }
-        return shapes | ({"direct": (self.inputs, self.outputs)} if self.smooth else {"scale": (layers, self.width)})
+        return shapes | ({"direct": (self._entering, self.outputs)} if self.smooth else {"scale": (layers, self.width)})
 
     def statistics_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of batch normalisation's running averages, which are stored but not trained."""
@@ -60,11 +65,16 @@ class Network:
     def size(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
 
+    @property
+    def work(self) -> int:
+        """About the multiplications for one point."""
+        return self.size
+
     def initialise(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         shapes = self.shapes() | self.statistics_shapes()
         arrays = {name: np.full(shape, float(name in ("scale", "variance"))) for name, shape in shapes.items()}
         for name in ("first", "hidden", "last"):
-            fan_in = self.inputs if name == "first" else self.width
+            fan_in = self._entering if name == "first" else self.width
             arrays[name] = rng.uniform(-1, 1, shapes[name]) / math.sqrt(fan_in)
         if self.smooth:
             # SiLU halves a small signal, which √3 makes up for. Small outputs start u at the initial function.

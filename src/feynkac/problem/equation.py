@@ -140,11 +140,21 @@ class Equation:
     @property
     def payoff_only_columns(self) -> np.ndarray:
         """The positions of the free columns that matter only at a path's end, as a strike does."""
-        earlier = [term for key, term in self.written.items() if key != "initial"]
+        unread = [self.box.positions[name].ravel() for name in self._payoff_only]
+        return np.intersect1d(np.concatenate([np.zeros(0, int), *unread]), self.box.free)
+
+    @property
+    def pays_boundary_last(self) -> bool:
+        """Whether `boundary` reads such a column. Paths then keep only their weight on it, until their end."""
+        return "boundary" in self.terms and not self.terms["boundary"].reads.isdisjoint(self._payoff_only)
+
+    @cached_property
+    def _payoff_only(self) -> list[str]:
+        steady = "boundary" in self.terms and self.terms["boundary"].reads.isdisjoint(["t", "elapsed", *self.states])
+        earlier = [term for key, term in self.written.items() if key not in ("initial", "boundary")[: 1 + steady]]
         earlier += [*self.starts.values(), *(calendar.dates for calendar in self.calendars)]
         read = {name for term in earlier for name in term.reads}
-        unread = [self.box.positions[name].ravel() for name in self.parameters if name not in read]
-        return np.intersect1d(np.concatenate([np.zeros(0, int), *unread]), self.box.free)
+        return [name for name in self.parameters if name not in read and not self.box.inputs[name].fixed]
 
     @cached_property
     def noisy_states(self) -> frozenset[str]:

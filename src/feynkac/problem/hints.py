@@ -26,6 +26,10 @@ class Hints:
     sde_steps: int | None
     rate: float | None
 
+    @property
+    def gives_form(self) -> bool:
+        return bool(self.output or self.features)
+
 
 @dataclass(frozen=True, eq=False)
 class Task:

@@ -7,15 +7,19 @@ import jax
 import numpy as np
 from jax import Array
 
+from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
-from feynkac.precision import precision
 from feynkac.problem.box import Box
 from feynkac.problem.equation import Equation
+from feynkac.problem.sampling import uniform_points
 
 Draw = Callable[[Box, int, np.random.Generator], np.ndarray]
 
 _AT_ONCE = 2048
-_LEAST_SHARE = 1e-3
+_LEAST_SHARE, _CHEAP_SHARE = 1e-3, 0.1
+_STOCK, _MOVES = 1024, 12
+# A point that is pulled in ends within this power of ½ of its way from the wall.
+_HALVINGS = 5
 
 
 @lru_cache(maxsize=16)
@@ -26,6 +30,10 @@ def _test(equation: Equation) -> Callable[[np.ndarray], Array]:
     return jax.jit(jax.vmap(inside))
 
 
+def is_inside(equation: Equation, points: np.ndarray) -> np.ndarray:
+    return in_batches(_test(equation), points.astype(float), sizes=[_AT_ONCE]) if len(points) else np.zeros(0, bool)
+
+
 def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
     """Beyond the edge a model is right by construction, so points there would only flatter its error."""
     if "inside" not in equation.terms:
@@ -33,11 +41,64 @@ def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Gener
     kept, found = [], 0
     while found < count:
         points = draw(equation.box, _AT_ONCE, rng).astype(float)
-        with precision(True):
-            kept.append(points[np.asarray(_test(equation)(points))] if len(points) else points)
+        kept.append(points[is_inside(equation, points)])
         found += len(kept[-1])
         if found + 30 < _LEAST_SHARE * _AT_ONCE * len(kept):
             raise FeynkacError(
                 f"equation.inside holds on less than {_LEAST_SHARE:.1%} of the box; narrow the ranges to the region"
             )
     return np.concatenate(kept)[:count]
+
+
+def draw_many_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
+    """For training. Where few draws would land inside, most points instead wander off from a stock of uniform ones."""
+    if "inside" not in equation.terms or (stock := _stock(equation)) is None:
+        return draw_inside(equation, draw, count, rng)
+    points, read = draw(equation.box, count, rng).astype(float), _columns_of_walls(equation)
+    rows = np.flatnonzero(~is_inside(equation, points))
+    wandering = points[rows]
+    wandering[:, read] = stock[rng.integers(len(stock), size=len(rows))][:, read]
+    # Metropolis moves, which keep the law uniform within the walls.
+    for _ in range(_MOVES):
+        moved, columns = wandering.copy(), rng.choice(read, len(rows))
+        moved[np.arange(len(rows)), columns] = uniform_points(equation.box, len(rows), rng)[
+            np.arange(len(rows)), columns
+        ]
+        wandering = np.where(is_inside(equation, moved)[:, None], moved, wandering)
+    points[rows] = wandering
+    return points
+
+
+def pulled_inside(equation: Equation, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each point beyond a wall moves in a line towards a random one inside, until it is a little way within."""
+    if "inside" not in equation.terms:
+        return points
+    read = np.setdiff1d(_columns_of_walls(equation), list(equation.box.choices))
+    outer, inner = points.astype(float), points.astype(float)
+    rows = np.flatnonzero(~is_inside(equation, points))
+    inner[np.ix_(rows, _columns_of_walls(equation))] = draw_inside(equation, uniform_points, max(len(rows), 1), rng)[
+        : len(rows), _columns_of_walls(equation)
+    ]
+    outer = np.where(np.isin(np.arange(points.shape[1]), read), outer, inner)
+    for _ in range(_HALVINGS):
+        inside = is_inside(equation, middle := (inner + outer) / 2)[:, None]
+        inner, outer = np.where(inside, middle, inner), np.where(inside, outer, middle)
+    return inner
+
+
+def _columns_of_walls(equation: Equation) -> np.ndarray:
+    """The free ones that decide whether a point is inside."""
+    names = equation.terms["inside"].reads
+    names = names.union(*(start.reads for name, start in equation.starts.items() if name in names))
+    inputs = [name for name in equation.box.inputs if name in names or (name == "t" and "horizon" in names)]
+    columns = [equation.box.positions[name].ravel() for name in inputs]
+    return np.intersect1d(np.concatenate([np.zeros(0, int), *columns]), equation.box.free)
+
+
+@lru_cache(maxsize=16)
+def _stock(equation: Equation) -> np.ndarray | None:
+    """None if enough of the box is inside for drawing again to be cheap."""
+    rng = np.random.default_rng(0)
+    if is_inside(equation, uniform_points(equation.box, _AT_ONCE, rng)).mean() > _CHEAP_SHARE:
+        return None
+    return draw_inside(equation, uniform_points, _STOCK, rng)

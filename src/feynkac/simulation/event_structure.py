@@ -13,8 +13,10 @@ from feynkac.simulation.graph import Node, TooLarge
 from feynkac.simulation.structure import Dependence, Structure, coefficients, graph_of, propagate, union
 
 
-def sole_components(equation: Equation, structure: Structure, read: Callable[[Scope], Array]) -> np.ndarray | None:
-    """If each entry of a vector is affine in just one of the components that move, those components."""
+def sole_components(
+    equation: Equation, structure: Structure, read: Callable[[Scope], Array], proportional: bool = False
+) -> np.ndarray | None:
+    """If each entry of a vector is affine in just one moving component, or even `proportional` to it, those."""
     try:
         graph = graph_of(equation, lambda *arguments: read(equation.scope(*arguments)))
     except TooLarge:
@@ -22,7 +24,7 @@ def sole_components(equation: Equation, structure: Structure, read: Callable[[Sc
     leaves = zip(graph.inputs[1], structure.still, strict=True)
     fact = propagate(graph, {leaf: Dependence(0b10, 1 << i) for i, (leaf, still) in enumerate(leaves) if not still})
     facts = [fact(entry) for entry in graph.outputs[0]]
-    if all(each.affine and each.states.bit_count() == 1 for each in facts):
+    if all(each.affine and each.states.bit_count() == 1 and not (proportional and each.degrees & 1) for each in facts):
         return np.array([each.states.bit_length() - 1 for each in facts])
     return None
 

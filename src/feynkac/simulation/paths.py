@@ -15,10 +15,11 @@ from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.effects import effects_of
 from feynkac.simulation.event_structure import jumps_commute
 from feynkac.simulation.grid import Grid, Index, Span
-from feynkac.simulation.loops import call, loop
+from feynkac.simulation.loops import call, loop, repeat
 from feynkac.simulation.noise import AtEnd, Channel, Noise, Normals
 from feynkac.simulation.schemes import choose_scheme
 from feynkac.simulation.schemes.exact import Straight
+from feynkac.simulation.sharing import Sharing
 from feynkac.simulation.stepping import Path, Stepper
 from feynkac.simulation.structure import Structure
 from feynkac.simulation.survival import Survival, find_thresholds
@@ -37,10 +38,13 @@ class Parts:
     def __init__(self, equation: Equation, structure: Structure, scheme: str | None):
         self.equation, self.structure = equation, structure
         self.scheme, self.effects = choose_scheme(equation, structure, scheme), effects_of(equation)
+        self.sharing = Sharing(equation, structure)
         self.dated = [event for event in equation.events if event.calendar is not None]
         self.thresholds = find_thresholds(equation, structure, self.scheme)
-        self.averages = any(event.accumulates for event in self.dated if event.is_regular)
-        """Whether dates add a path's states up, so that its mean over time may matter more than its end."""
+        self.averages = _integrates(equation, structure) or any(e.accumulates for e in self.dated if e.is_regular)
+        """Whether a path's states are added up, so that its mean over time may matter more than its end."""
+        self.may_all_end = "inside" in equation.terms and equation.box.low[0] > equation.box.high[0] / 4
+        """Whether it pays to stop once no path is left. Among points with all kinds of t, some always is."""
         self.jumps_commute = jumps_commute(equation)
         self.jumps_last = self.jumps_commute and not self.dated
         """Whether all jumps are taken at the path's end."""
@@ -63,6 +67,13 @@ class Parts:
 
     def dynamics(self, point: Point) -> Dynamics:
         return Dynamics(self.equation, self.structure, point)
+
+
+def _integrates(equation: Equation, structure: Structure) -> bool:
+    """Whether `initial` reads a state that has no noise, and whose drift reads another."""
+    rows = enumerate(zip(equation.owners, structure.drift, structure.diffusion, strict=True))
+    reads = equation.terms["initial"].reads
+    return any(name in reads and not noise.degrees and drift.states & ~(1 << i) for i, (name, drift, noise) in rows)
 
 
 class Follower:
@@ -108,7 +119,14 @@ class Follower:
         start = self.stepper.begin(), None if path_jumps is None or jumps_last else path_jumps.begin()
         if self.grid.steps is None:
             return call(lambda given: end(advance(start, given)), feed(jnp.int32(0)))
-        return call(end, loop(self.grid.steps, advance, start, feed))
+        if not self.parts.may_all_end:
+            return call(end, loop(self.grid.steps, advance, start, feed))
+
+        def counting(now: tuple[Any, Index], given: tuple[Any, Normals]) -> tuple[Any, Index]:
+            return advance(now[0], given), now[1] - 1
+
+        left = start, self.grid.steps
+        return call(end, repeat(counting, left, feed, lambda now: (now[1] > 0) & now[0][0].alive)[0])
 
     def _prepared(self, span: Span) -> Any:
         return self.scheme.prepare(span.length) if self.grid.length is None else self.prepared
@@ -134,7 +152,10 @@ class Follower:
         is_due, clocks = self._date(self._survival.thresholds.event, due)
         stops, goes_on = self._survival.split(path.state, span, own, prepared, is_due, clocks)
         stopped = onward(path._replace(weight=path.weight * stops.chance), stops.normals)
-        return onward(path._replace(weight=path.weight * goes_on.chance, collected=stopped.collected), goes_on.normals)
+        rest = path._replace(
+            weight=path.weight * goes_on.chance, collected=stopped.collected, absorbed=stopped.absorbed
+        )
+        return onward(rest, goes_on.normals)
 
     def _on_dates(self, path: Path, due: Due, others: Mapping[str, Array]) -> Path:
         for event in self.parts.dated:
@@ -154,4 +175,7 @@ def path_value(dynamics: Dynamics, path: Path) -> Scalar:
     value = dynamics.scalar("initial", path.state, dynamics.horizon)
     if path.weight is None or path.collected is None:
         return value
-    return path.collected + jnp.where(path.weight != 0, path.weight * value, 0.0)
+    value = path.collected + jnp.where(path.weight != 0, path.weight * value, 0.0)
+    if path.absorbed is None:
+        return value
+    return value + jnp.where(path.absorbed != 0, path.absorbed * dynamics.scalar("boundary", path.state, 0.0), 0.0)

@@ -16,6 +16,7 @@ from feynkac.simulation.grid import Span
 from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.bounds import Bounds
+from feynkac.simulation.structure import UNBIASED
 
 _COEFFICIENTS = ("drift", "diffusion", "correlation", "killing", "source")
 
@@ -42,6 +43,10 @@ class Path(NamedTuple):
     """One for each effect."""
     fault: Fault | None = None
     """Only on a path that is followed to find one."""
+    absorbed: Scalar | None = None
+    """The sum of the outcomes', where it is needed."""
+    of_scheme: Any = None
+    """The scheme's own memory, if nothing reads the state before the path's end."""
 
     @property
     def alive(self) -> Array:
@@ -64,8 +69,13 @@ class Stepper:
         self.scheme, self.effects = scheme(dynamics), [effect(dynamics) for effect in effects]
         events = self.equation.events
         self._may_have_ended = any(event.stop for event in events) or bool(events and "inside" in self.equation.terms)
+        blind = all(effect.order(self.equation, dynamics.structure) == UNBIASED for effect in effects)
+        self._ends_only = blind and not events
 
     def begin(self) -> Path:
+        return self._begin()._replace(of_scheme=self.scheme.first_memory() if self._ends_only else None)
+
+    def _begin(self) -> Path:
         start = self.dynamics.start
         one = jnp.ones((), start.dtype)
         fault = None if self.causes is None else Fault(0 * one, start, 0 * one)
@@ -75,11 +85,16 @@ class Stepper:
         for effect in self.effects:
             outcome, memory = effect.begin(outcome)
             memories.append(memory)
-        return Path(outcome.state, one * outcome.factor, one * outcome.earned, tuple(memories), fault)
+        absorbed = one * outcome.absorbed if self.equation.pays_boundary_last else None
+        return Path(outcome.state, one * outcome.factor, one * outcome.earned, tuple(memories), fault, absorbed)
 
     def move(self, path: Path, span: Span, normals: Normals, others: Mapping[str, Array], prepared: Any) -> Path:
         """One step of the scheme on its `normals`, and of each effect on the `others`."""
-        outcome = Outcome(self.scheme.step(path.state, span, normals, prepared))
+        if path.of_scheme is None:
+            outcome = Outcome(self.scheme.step(path.state, span, normals, prepared))
+        else:
+            state, of_scheme = self.scheme.step_to_end(path.state, path.of_scheme, span, normals, prepared)
+            outcome, path = Outcome(state), path._replace(of_scheme=of_scheme)
         path = self.note(path, span.start, lambda: self._faults_of_step(path.state, outcome.state, span))
         step, memories = Step(span, path.state, others), []
         for effect, memory in zip(self.effects, path.memories, strict=True):
@@ -121,17 +136,20 @@ class Stepper:
     def _settle(self, path: Path, outcome: Outcome) -> Path:
         if path.weight is None or path.collected is None:
             return path._replace(state=outcome.state)
-        earned = path.weight * outcome.earned
+        earned, absorbed = path.weight * outcome.earned, path.absorbed
         if outcome.goes_on is True and not self._may_have_ended:
             return path._replace(
                 state=outcome.state, weight=path.weight * outcome.factor, collected=path.collected + earned
             )
+        if absorbed is not None:
+            absorbed += jnp.where(path.alive, path.weight * outcome.absorbed, 0.0)
         # A path that has ended stays put, whatever its coefficients come to afterwards.
         goes_on = path.alive & outcome.goes_on
         return path._replace(
             state=jnp.where(goes_on, outcome.state, path.state),
             weight=jnp.where(goes_on, path.weight * outcome.factor, 0.0),
             collected=path.collected + jnp.where(path.alive, earned, 0.0),
+            absorbed=absorbed,
         )
 
     def _faults_of_step(self, before: State, after: State, span: Span) -> dict[str, Array]:

@@ -44,6 +44,10 @@ class Dependence:
         return not self.states and not self.clock
 
 
+Facts = Callable[[Any], Dependence]
+"""Of a graph's node, or of a constant."""
+
+
 def union(parts: Iterable[Dependence]) -> Dependence:
     return reduce(Dependence.__or__, parts, Dependence())
 
@@ -77,7 +81,11 @@ class Structure:
     jumping: frozenset[str] = frozenset()
     """The coefficients that may jump as the state moves."""
     variance: int | None = None
-    """The component, if there is one, whose square root times a constant is every entry of the diffusion."""
+    """The component, if there is one, whose root times a constant is every entry of the diffusion, and in which the
+    drift is affine, while no coefficient reads another. That is so once the `logarithmic` ones are in logarithms."""
+    logarithmic: tuple[int, ...] = ()
+    dying: tuple[int, ...] = ()
+    """The rooted components whose noise and drift both vanish at 0, so that they stay there once they reach it."""
 
     @property
     def still(self) -> np.ndarray:
@@ -102,9 +110,7 @@ def analyse(equation: Equation) -> Structure:
         return _from_names(equation)
 
     point, state, elapsed = graph.inputs
-    facts = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
-    facts[elapsed.item()] = Dependence(0b01, clock=True)
-    fact = propagate(graph, facts)
+    fact = _facts(graph)
     drift, diffusion, correlation, killing, source = graph.outputs
     rows = diffusion if diffusion.ndim == 2 else np.broadcast_to(diffusion, (n,))[:, None]
     diagonal = diffusion.ndim < 2 or (
@@ -117,7 +123,7 @@ def analyse(equation: Equation) -> Structure:
         factors = [roots.get(entry, frozenset()) for entry in row if fact(entry).degrees]
         shared = frozenset.intersection(*factors) if factors else frozenset()
         polynomials += (
-            [node for node in graph.needed(shared) if node in shared and facts[node].states == 1 << i] if shared else []
+            [node for node in graph.needed(shared) if node in shared and fact(node).states == 1 << i] if shared else []
         )
     needed = graph.needed(polynomials)
 
@@ -127,8 +133,8 @@ def analyse(equation: Equation) -> Structure:
         compute(needed, values)
         return jnp.stack([values[polynomial] for polynomial in polynomials])
 
-    noise, powers = union(map(fact, diffusion.flat)), _powers(graph.needed(diffusion.flat), fact)
-    proportional = all(powers.get(entry) == 0.5 for entry in diffusion.flat if fact(entry).degrees)
+    rooted = tuple(fact(polynomial).states.bit_length() - 1 for polynomial in polynomials)
+    variance, logarithmic = _variance_and_logarithms(equation, graph, fact, rows, rooted)
     moving = sum(1 << i for i, row in enumerate(rows) if any(fact(entry).degrees for entry in (drift[i], *row)))
     return Structure(
         drift=[fact(entry) for entry in drift],
@@ -137,16 +143,52 @@ def analyse(equation: Equation) -> Structure:
         killing=fact(killing.item()),
         source=fact(source.item()),
         diagonal=diagonal,
-        operations=sum(bool(facts[node].states) for node in graph.nodes) + rows.size,
-        rooted=tuple(facts[polynomial].states.bit_length() - 1 for polynomial in polynomials),
+        operations=sum(bool(fact(node).states) for node in graph.nodes) + rows.size,
+        rooted=rooted,
         radicands=radicands if polynomials else None,
         jumping=frozenset(
             key
             for key, output in zip(_KEYS, graph.outputs, strict=True)
-            if any(node.operation in JUMPS and facts[node].states & moving for node in graph.needed(output.flat))
+            if any(node.operation in JUMPS and fact(node).states & moving for node in graph.needed(output.flat))
         ),
-        variance=noise.states.bit_length() - 1 if proportional and noise.states.bit_count() == 1 else None,
+        variance=variance,
+        logarithmic=logarithmic,
+        dying=tuple(
+            i
+            for i, polynomial in zip(rooted, polynomials, strict=True)
+            if not (fact(polynomial).degrees | fact(drift[i]).degrees) & 1 and fact(drift[i]).states in (0, 1 << i)
+        ),
     )
+
+
+def _variance_and_logarithms(
+    equation: Equation, graph: Graph, fact: Facts, rows: np.ndarray, rooted: tuple[int, ...]
+) -> tuple[int | None, tuple[int, ...]]:
+    """See `Structure.variance`. A component has a logarithm if its own drift and noise are proportional to it."""
+    if len(set(rooted)) != 1:
+        return None, ()
+    variance, drift, logarithmic = 1 << rooted[0], graph.outputs[0], []
+    powers = _powers(graph.nodes, fact, ~variance)
+    for i, row in enumerate(rows):
+        entries = [entry for entry in (drift[i], *row) if fact(entry).degrees]
+        if others := union(map(fact, entries)).states & ~variance:
+            if others != 1 << i or any(powers.get(entry) != 1 for entry in entries):
+                return None, ()
+            logarithmic.append(i)
+    if logarithmic:
+        at_one = np.isin(np.arange(len(rows)), logarithmic)
+        graph = graph_of(equation, lambda at, x, time: coefficients(equation, at, jnp.where(at_one, 1.0, x), time))
+        fact = _facts(graph)
+    drift, diffusion = graph.outputs[:2]
+    powers = _powers(graph.nodes, fact, variance)
+    rooted_noise = all(powers.get(entry) == 0.5 for entry in diffusion.flat if fact(entry).degrees)
+    return (rooted[0], tuple(logarithmic)) if rooted_noise and union(map(fact, drift)).affine else (None, ())
+
+
+def _facts(graph: Graph) -> Facts:
+    _, state, elapsed = graph.inputs
+    leaves = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
+    return propagate(graph, leaves | {elapsed.item(): Dependence(0b01, clock=True)})
 
 
 def graph_of(equation: Equation, function: Callable[[Array, Array, Array], Any]) -> Graph:
@@ -156,7 +198,7 @@ def graph_of(equation: Equation, function: Callable[[Array, Array, Array], Any])
     return Graph(function, *arguments, limit=_MOST_OPERATIONS)
 
 
-def propagate(graph: Graph, facts: dict[Node, Dependence]) -> Callable[[Any], Dependence]:
+def propagate(graph: Graph, facts: dict[Node, Dependence]) -> Facts:
     """Add every node to `facts`, which holds the leaves that vary. The result looks up a node or a constant."""
 
     def fact(entry: Any) -> Dependence:
@@ -208,16 +250,16 @@ def _derive(node: Node, arguments: list[Dependence]) -> Dependence:
     return Dependence(found, whole.states, whole.clock)
 
 
-def _powers(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, float]:
-    """The exponent of each node that is a constant times a power of the state. It is NaN for all others."""
+def _powers(nodes: list[Node], fact: Facts, states: int) -> dict[Any, float]:
+    """The exponent of each node that is a power of these components, times what reads none of them. Else NaN."""
     powers: dict[Any, float] = {}
     for node in nodes:
         # A literal 0 goes with any power, as in max(v, 0).
         parts = [powers.get(argument, 0.0) for argument in node.arguments if fact(argument).degrees] or [0.0]
-        if fact(node).constant:
-            powers[node] = 0.0
-        elif fact(node).clock:
+        if fact(node).clock:
             powers[node] = math.nan
+        elif not fact(node).states & states:
+            powers[node] = 0.0
         elif node.operation == "leaf":
             powers[node] = 1.0
         elif node.operation in ("mul", "div"):
@@ -230,7 +272,7 @@ def _powers(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, f
     return powers
 
 
-def _vanishing_roots(nodes: list[Node], fact: Callable[[Any], Dependence]) -> dict[Any, frozenset[Node]]:
+def _vanishing_roots(nodes: list[Node], fact: Facts) -> dict[Any, frozenset[Node]]:
     """For each node, the polynomials of degree 1 or 2 in one component that make it vanish like their root."""
     zeros: dict[Any, frozenset[Node]] = {}
     roots: dict[Any, frozenset[Node]] = {}

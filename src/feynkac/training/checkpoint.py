@@ -15,7 +15,7 @@ from feynkac.model import storage
 from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
 from feynkac.training.descent import State
-from feynkac.training.plan import Plan
+from feynkac.training.plan import Plan, Start
 from feynkac.training.recipes import recipe_for
 from feynkac.training.settings import Settings
 
@@ -36,8 +36,8 @@ class Position:
     fingerprints: Fingerprints = field(default_factory=dict)
 
     @classmethod
-    def at_start(cls, problem: Problem, settings: Settings) -> "Position":
-        plan = recipe_for(settings).plan(problem.task)
+    def at_start(cls, problem: Problem, settings: Settings, start: Start | None) -> "Position":
+        plan = recipe_for(settings).plan(problem.task, start)
         fingerprints = problem.equation.fingerprints
         return cls(problem.to_dict(), problem.functions, settings, plan, full_steps=0, fingerprints=fingerprints)
 

@@ -7,16 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
 
-from feynkac.model.form import loss_weight
-from feynkac.networks.multilevel import Weights
+from feynkac import hardware
+from feynkac.model.features import training_scope
+from feynkac.model.form import Reading
+from feynkac.networks.protocol import Weights
 from feynkac.precision import precision
 from feynkac.problem.hints import Task
 from feynkac.training.labels import Chunk
 from feynkac.training.plan import Plan
 from feynkac.training.recipes import Recipe
 from feynkac.training.team import Team
+
+# A chunk that ends with this many times the usual loss has left the good weights behind.
+_SPIKE = 30
+_RECOVERY = 1.02
 
 
 class State(NamedTuple):
@@ -25,59 +32,101 @@ class State(NamedTuple):
     optimiser: Any
     average: Weights
     """The weights to use: a running mean of recent ones, which is good before the rate has decayed."""
+    level: Any
+    """The usual loss of late, against which a spike shows."""
+    caution: Any
+    """A factor on the rate, which a spike halves and which then recovers."""
 
 
 class Descent:
     def __init__(self, task: Task, plan: Plan, recipe: Recipe, team: Team, chunk_steps: int):
         self.task, self.plan, self.recipe, self._optimiser = task, plan, recipe, recipe.optimiser(chunk_steps)
         self._gradients = team.averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
-        self._advance = jax.jit(self._chunk)
-        self._predict = jax.jit(lambda weights, points: self._values(weights, points, training=False)[0])
+        compile = partial(jax.jit, compiler_options=hardware.compiler_options())
+        self._advance = compile(self._chunk)
+        self._read = compile(partial(jax.lax.map, jax.vmap(partial(plan.form.read, task))))
+        self._predict = jax.jit(lambda weights, points, readings: self._values(weights, points, readings, False)[0])
 
-    def initial_state(self) -> State:
+    def initial_state(self, start: Weights | None = None) -> State:
         network = self.plan.network
-        arrays: Any = network.initialise(np.random.default_rng([self.recipe.settings.seed, 2]))
+        arrays: Any = start or network.initialise(np.random.default_rng([self.recipe.settings.seed, 2]))
         weights, statistics = (
             {name: arrays[name] for name in part} for part in (network.shapes(), network.statistics_shapes())
         )
         with precision(False):
             optimiser = jax.jit(self._optimiser.init)(weights)
-        return jax.device_put(State(weights, statistics, optimiser, weights))
+        return jax.device_put(State(weights, statistics, optimiser, weights, np.float32(np.inf), np.float32(1)))
 
     def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:
-        """Take `count` steps from number `step` on, and say whether all stayed finite."""
+        """Take `count` steps from number `step` on, and say whether they went well. If not, they are taken back."""
         with precision(self.plan.labels.double):
-            state, finite = self._advance(state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count))
-        return state, bool(finite.addressable_data(0))
+            after, sound = self._advance(state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count))
+            sound = bool(sound.addressable_data(0))
+            return after if sound else _taken_back(state), sound
 
-    def predict(self, weights: Weights, points: np.ndarray) -> np.ndarray:
+    def read(self, points: Float[np.ndarray, "steps batch columns"]) -> Reading:
         with precision(self.plan.labels.double):
-            return np.asarray(self._predict(weights, points))
+            return jax.block_until_ready(self._read(points))
 
-    def _values(self, weights: Weights, points: Array, training: bool) -> tuple[Array, Weights]:
-        form = self.plan.form
-        readings = jax.vmap(partial(form.read, self.task))(points)
+    def predict(self, weights: Weights, points: np.ndarray, readings: Reading) -> np.ndarray:
+        with precision(self.plan.labels.double):
+            return np.asarray(self._predict(weights, points, readings))
+
+    def _values(self, weights: Weights, points: Array, readings: Reading, training: bool) -> tuple[Array, Weights]:
         outputs, statistics = self.plan.network.forward(weights, readings.features.astype(jnp.float32), training)
-        values = jax.vmap(partial(form.combine, self.task))(points, readings, outputs.astype(points.dtype))
+        values = jax.vmap(partial(self.plan.form.combine, self.task))(points, readings, outputs.astype(points.dtype))
         return values, statistics
 
-    def loss(self, weights: Weights, statistics: Weights, batch: Chunk) -> tuple[Array, Weights]:
-        values, statistics = self._values(weights | statistics, batch.points, training=True)
-        squares = batch.masses * ((values - batch.values) / self.plan.form.deviation) ** 2
+    def loss(self, weights: Weights, statistics: Weights, batch: Chunk) -> tuple[Array, tuple[Array, Weights]]:
+        values, statistics = self._values(weights | statistics, batch.points, batch.readings, training=True)
+        # A weight that moved with the value, or read the noisy label, would bias the fit.
+        emphasis = batch.readings.emphasis * self._weights_by_value(batch.points, jax.lax.stop_gradient(values))
+        loss = jnp.mean(batch.masses * emphasis * ((values - batch.values) / self.plan.form.frame.deviation) ** 2)
+        return loss, (loss.astype(jnp.float32), statistics)
+
+    def _weights_by_value(self, points: Array, values: Array) -> Array | float:
         if self.task.hints.weight and self.recipe.reads_hints:
-            # A weight that moved with the value, or read the noisy label, would bias the fit.
-            squares *= jax.vmap(partial(loss_weight, self.task))(batch.points, jax.lax.stop_gradient(values))
-        return jnp.mean(squares), statistics
+            return jax.vmap(partial(_written_weight, self.task))(points, values)
+        if self.plan.usual_size is None:
+            return 1.0
+        return 1 / jnp.maximum(((values - self.plan.form.frame.mean) / self.plan.usual_size) ** 2, 1)
 
-    def _chunk(self, state: State, chunk: Chunk, rates: Array, first: Array, count: Array) -> tuple[State, Array]:
-        def step(i: Array, state: State) -> State:
-            batch = Chunk(*(part[i] for part in chunk))
-            gradients, statistics = self._gradients((state.weights, state.statistics), batch)
+    def _chunk(self, before: State, chunk: Chunk, rates: Array, first: Array, count: Array) -> tuple[State, Array]:
+        def step(i: Array, now: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+            (state, losses, skipped), batch = now, jax.tree.map(lambda part: part[i], chunk)
+            gradients, (loss, statistics) = self._gradients((state.weights, state.statistics), batch)
+            # One point whose gradient overflows costs its batch, and no more.
+            usable = jnp.isfinite(sum(jnp.vdot(each, each) for each in jax.tree.leaves(gradients)))
+            gradients = jax.tree.map(lambda each: jnp.where(usable, each, 0.0), gradients)
             directions, optimiser = self._optimiser.update(gradients, state.optimiser, state.weights, step=first + i)
-            weights = jax.tree.map(lambda weight, direction: weight - rates[i] * direction, state.weights, directions)
-            return State(weights, statistics, optimiser, state.average)
+            rate = rates[i] * state.caution
+            weights = jax.tree.map(lambda weight, direction: weight - rate * direction, state.weights, directions)
+            state = state._replace(weights=weights, statistics=statistics, optimiser=optimiser)
+            return state, losses.at[i].set(loss), skipped + ~usable
 
-        state = jax.lax.fori_loop(0, count, step, state)
+        state, losses, skipped = jax.lax.fori_loop(0, count, step, (before, jnp.zeros_like(rates), jnp.int32(0)))
+        # The least of the last few, since one wild label can make any one of them large.
+        ending = jnp.where(
+            (np.arange(len(rates)) < count) & (np.arange(len(rates)) >= count - 4), losses, jnp.inf
+        ).min()
+        finite = jnp.isfinite(ravel_pytree((state[:3], losses))[0]).all()
+        sound = finite & (2 * skipped <= count) & ~(ending > _SPIKE * before.level)
         share = (count / jnp.maximum(self.recipe.averaging * (first + count), count)).astype(jnp.float32)
-        state = state._replace(average=optax.incremental_update(state.weights, state.average, share))
-        return state, jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(state)]).all()
+        onward = state._replace(
+            average=optax.incremental_update(state.weights, state.average, share),
+            level=jnp.where(jnp.isinf(before.level), losses.max(), 0.8 * before.level + 0.2 * losses.sum() / count),
+            caution=jnp.minimum(_RECOVERY * before.caution, 1),
+        )
+        return onward, sound
+
+
+@jax.jit
+def _taken_back(state: State) -> State:
+    return state._replace(weights=state.average, level=4 * state.level, caution=state.caution / 2)
+
+
+def _written_weight(task: Task, point: Array, value: Array) -> Array:
+    """NaN in place of a negative weight, which would reward an error."""
+    assert task.hints.weight
+    weight = jnp.asarray(task.hints.weight({**training_scope(task.equation, point), "u": value}), float).reshape(())
+    return jnp.where(weight < 0, jnp.nan, weight)

@@ -9,7 +9,7 @@ from feynkac.files import PathLike
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model, load_model
 from feynkac.model.record import TrainingRecord
-from feynkac.networks.multilevel import Weights
+from feynkac.networks.protocol import Weights
 from feynkac.problem.problem import Problem
 from feynkac.problem.sampling import mixed_points
 from feynkac.training.plan import Plan

@@ -1,6 +1,6 @@
 """Training data: fresh points with simulated values, in chunks that depend only on the seed and their number."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import count
@@ -15,7 +15,7 @@ from feynkac.estimation.failures import explain_failure
 from feynkac.estimation.simulator import simulator_for
 from feynkac.model.record import Labels
 from feynkac.problem.equation import Equation
-from feynkac.problem.region import Draw, draw_inside
+from feynkac.problem.region import Draw, draw_many_inside
 from feynkac.problem.sampling import mixed_points
 from feynkac.training.team import Team
 
@@ -32,6 +32,8 @@ class Chunk(NamedTuple):
     values: Any
     masses: Any
     """Each value's weight in a mean or a loss."""
+    readings: Any = None
+    """What the form works out for each point without the network."""
 
 
 def network_seconds(weights: int) -> float:
@@ -57,7 +59,7 @@ class LabelSource:
         self.simulator = simulator = simulator_for(equation, labels.scheme, labels.double)
         self.sharing = 1 if plain_paths else min(max(_SHARING, 16 * labels.reuse), batch & -batch)
         path_steps = labels.paths * labels.time_steps
-        numbers = len(equation.columns) + path_steps * simulator.noise.parts * simulator.noise.width // self.sharing
+        numbers = 3 * len(equation.columns) + path_steps * simulator.noise.parts * simulator.noise.width // self.sharing
         seconds = path_steps * simulator.seconds / labels.reuse + network_seconds(weights)
         most = min(_MOST_NUMBERS * simulator.hardware.memory // numbers, _MOST_SECONDS // seconds)
         self.steps = int(np.clip(most // batch, 1, _MOST_STEPS))
@@ -67,10 +69,10 @@ class LabelSource:
     def draw(self, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points in runs that can reuse one set of paths."""
         equation, reuse = self.equation, self.labels.reuse
-        points = draw_inside(equation, draw, count // reuse, rng)
+        points = draw_many_inside(equation, draw, count // reuse, rng)
         if reuse > 1:
-            points, payoff_only = np.repeat(points, reuse, axis=0), equation.payoff_only_columns
-            points[:, payoff_only] = draw(equation.box, count, rng)[:, payoff_only]
+            points, own = np.repeat(points, reuse, axis=0), self.simulator.parts.sharing.columns
+            points[:, own] = draw(equation.box, count, rng)[:, own]
         return points
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> Chunk:
@@ -96,9 +98,11 @@ class LabelSource:
         """Labelled points, with leading axes `[steps, batch]`. Each device's rank has points and noise of its own."""
         rng = np.random.default_rng([seed, 1, number, rank])
         points = self.draw(self.sampler, self.size, rng).astype(self.simulator.dtype)
-        return Chunk(*(part.reshape(self.steps, self.batch, *part.shape[1:]) for part in self.simulate(points, rng)))
+        return jax.tree.map(lambda a: a.reshape(self.steps, self.batch, *a.shape[1:]), self.simulate(points, rng))
 
-    def stream(self, seed: int, first: int, team: Team) -> Generator[tuple[Chunk, ...], None, None]:
+    def stream(
+        self, seed: int, first: int, team: Team, read: Callable[[np.ndarray], Any]
+    ) -> Generator[tuple[Chunk, ...], None, None]:
         """From number `first` on, a chunk for each own device, made ahead on other threads while the network trains.
 
         This thread makes a chunk itself whenever it would have to wait, so every core has one job at a time.
@@ -109,7 +113,8 @@ class LabelSource:
             rank = team.own[job % devices]
             # The first device is left unnamed, so that what planning has compiled for it is used.
             with jax.default_device(team.devices[rank]) if job % devices else nullcontext():
-                return self.chunk(seed, job // devices, rank)
+                chunk = self.chunk(seed, job // devices, rank)
+                return chunk._replace(readings=read(chunk.points))
 
         def take(job: int) -> Chunk:
             for later in range(job + len(ahead), job + 2 * max(WORKERS, devices) + 1):

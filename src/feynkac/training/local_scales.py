@@ -1,141 +1,164 @@
 """The constants of a `LocalForm`, from a pilot of labelled points."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.estimation.simulator import Simulator
-from feynkac.model.form import Form
-from feynkac.model.local_form import LocalForm
-from feynkac.model.outlook import can_follow
-from feynkac.model.rounding import SHARP, CannotRound
-from feynkac.model.sights import END, END_AFTER_JUMPS, Sight, look, sights_to_try
-from feynkac.precision import precision
+from feynkac.model.features import Expanded
+from feynkac.model.form import Reading, anchor_scope
+from feynkac.model.frame import Frame
+from feynkac.model.local_form import LocalForm, Standards
+from feynkac.model.outlook import Outlook, Reach
+from feynkac.model.sights import END
 from feynkac.problem import curves
+from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.equation import Equation
+from feynkac.problem.formula import is_stored, plainly
 from feynkac.problem.hints import Task
+from feynkac.problem.operations import Value
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points
+from feynkac.problem.syntax import Expression
+from feynkac.simulation.structure import Structure, separate, union
+from feynkac.training.probing import over_points
+from feynkac.training.sight_scales import fit_sights_and_walls
 
-# Each costs the network some features and outputs. The switches of further events it has to learn by itself.
-_MOST_SIGHTS, _MOST_ARRAYS = 9, 16
-_POINTS = 1024
+_DYNAMICS = ("drift", "diffusion", "correlation")
+# Beyond so many states, matrices of them would cost more than the network. Events gain more from them.
+_MOST_COUPLED, _MOST_COUPLED_WITH_EVENTS = 24, 64
+# An outlook that alone comes within this share of u's deviation is not compared with a simpler one.
+_GOOD_ENOUGH = 0.35
+_CLEARLY_CLOSER = 1.3
 
 
-def suits_local_form(task: Task) -> bool:
-    """Whether the equation has events or curves, and the file does not give a form of its own."""
-    equation = task.equation
-    if task.hints.output or task.hints.features:
-        return False
-    return bool(equation.events) or any(term.calls(curves.FUNCTIONS) for term in equation.written.values())
+class Pilot(NamedTuple):
+    points: np.ndarray
+    labels: np.ndarray
+
+    def residual(self, values: np.ndarray, frame: Frame, grows: bool = True) -> float:
+        """The typical size of what these values lack at the largest t, given whether that `grows` with t."""
+        change = (self.labels - values) / (np.maximum(self.points[:, 0] / frame.longest, 0.2) if grows else 1)
+        return float(np.clip(math.sqrt(np.mean(change**2)), 1e-3 * frame.deviation, 2 * frame.deviation))
+
+
+class _Trial(NamedTuple):
+    form: LocalForm
+    miss: float
+    """The scaled error with every output at 0. Infinite if anything is not finite."""
 
 
 def fit_local_form(
-    task: Task, simulator: Simulator, plain: Form, points: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    task: Task, structure: Structure, frame: Frame, pilot: Pilot, pooled: int, rng: np.random.Generator
 ) -> LocalForm:
-    """`plain` has the labels' mean and deviation, and the walls."""
-    equation, points, labels = task.equation, points[:_POINTS], labels[:_POINTS]
-    mixed = draw_inside(equation, mixed_points, len(points), rng)
-    variances = _typical_variances(simulator, points)
-    # Should following the equation give what is not finite, less of it is used.
-    for follows, with_sights in [(True, True)] * can_follow(equation) + [(False, True), (False, False)]:
-        form = LocalForm("local", plain.mean, plain.deviation, plain.deviation, (), plain.walls, variances, follows)
-        form = replace(form, sights=_sights(equation, form, mixed) if with_sights else ())
-        features, values = _try(task, form, np.concatenate([points, mixed]))
-        if np.isfinite(features).all() and np.isfinite(values).all():
+    """The outlook follows the equation as far as it can, unless a simpler one comes closer to the labels."""
+    equation = task.equation
+    mixed = draw_inside(equation, mixed_points, len(pilot.points), rng).astype(float)
+    variances, kinked = _survey_dynamics(equation, mixed, pooled)
+    trials: list[_Trial] = []
+    for reach in _reaches(equation, structure, kinked):
+        if reach == "typical" and any(math.isfinite(trial.miss) for trial in trials):
             break
-    change = labels - values[: len(labels)]
-    if not equation.calendars:
-        change /= np.maximum(points[:, 0] / equation.box.high[0], 0.2)
-    # A feature that is constant but for rounding must not have that rounding blown up. None has units.
-    spreads = np.maximum(features.std(axis=0), 0.01)
-    return replace(
-        form,
-        residual=float(np.clip(math.sqrt(np.mean(change**2)), 1e-3 * form.deviation, 2 * form.deviation)),
-        centres=tuple(features.mean(axis=0).tolist()),
-        spreads=tuple(spreads.tolist()),
+        form = LocalForm(frame, Expanded(pooled=pooled), reach, variances, frame.deviation)
+        skews = reach in ("coupled", "separate") and bool(union(structure.diffusion).states) and not equation.events
+        trials.append(_try(task, fit_sights_and_walls(equation, form, mixed, skews), pilot, mixed))
+        if trials[-1].miss < (math.inf if equation.events else _GOOD_ENOUGH):
+            break
+    best = min(trials, key=lambda trial: trial.miss * (_CLEARLY_CLOSER if trial is not trials[0] else 1))
+    if math.isfinite(best.miss):
+        return best.form
+    return _try(task, replace(trials[-1].form, sights=()), pilot, mixed).form
+
+
+def tends_to(rounded: np.ndarray, initial: np.ndarray) -> bool:
+    """Whether a rounded initial function whose widths all but vanish is the initial function."""
+    rounded, initial = rounded[np.isfinite(initial)], initial[np.isfinite(initial)]
+    differs = np.abs(rounded - initial) > 1e-3 * np.abs(initial).max(initial=0) + 1e-7 * np.abs(rounded).max(initial=0)
+    return bool(np.isfinite(rounded).all() and differs.sum() <= 0.005 * len(initial))
+
+
+def _reaches(equation: Equation, structure: Structure, kinked: bool) -> Iterator[Reach]:
+    """From the fullest down. A kink in a coefficient would become one in the model, where u has none."""
+    terms = [term for key, term in equation.written.items() if key.startswith(_DYNAMICS)]
+    # Curves and events gain more from being followed than such kinks cost.
+    too_rough = kinked and not equation.events and not any(term.calls(curves.FUNCTIONS) for term in terms)
+    if all(map(is_stored, terms)) and not too_rough and not any(term.calls(["floor"]) for term in terms):
+        moves = any(row.degrees for row in structure.drift) or bool(equation.events)
+        has_curves = any(term.calls(curves.FUNCTIONS) for term in terms)
+        if separate(structure.drift) and not equation.events and not (has_curves and equation.dimension <= 8):
+            yield "separate"
+        elif equation.dimension <= (_MOST_COUPLED_WITH_EVENTS if equation.events else _MOST_COUPLED):
+            yield "coupled"
+        else:
+            moves = True
+        if moves:
+            yield "frozen"
+    yield "typical"
+
+
+def _survey_dynamics(equation: Equation, points: np.ndarray, pooled: int) -> tuple[tuple[float, ...], bool]:
+    """Each component's typical variance, and whether a coefficient has a kink or a jump among the box's states."""
+    moving = {*equation.states}
+    moving |= {name for name, definition in equation.definitions.items() if definition.reads & moving}
+
+    def at_start(point: Array) -> tuple[Array, list[Array]]:
+        outlook, switches = Outlook(equation, point, (0.0,) * equation.dimension, "frozen"), []
+
+        def noting(expression: Expression, *arguments: Value) -> Value:
+            operation, first, result = expression.operation, arguments[0], plainly(expression, *arguments)
+            if expression.names & moving and operation in (*INEQUALITIES, "max", "min", "clip", "abs"):
+                switches.append(result != 0 if operation in INEQUALITIES else result == first)
+            return result
+
+        scope = outlook.scope(outlook.start.mean, point[0] / 2)
+        for key in equation.terms.keys() & _DYNAMICS:
+            equation.terms[key](scope, noting)
+        return outlook.noise_on_the_way.diagonal, switches
+
+    variances, switches = over_points(at_start, points[:256])
+    variances = np.nan_to_num(np.median(variances, axis=0))
+    for name in (name for name, shape in equation.states.items() if shape == (pooled,)):
+        variances[equation.owners == name] = variances[equation.owners == name].mean()
+    return tuple(variances.tolist()), any((each != each[0]).any() for each in switches)
+
+
+def _try(task: Task, form: LocalForm, pilot: Pilot, mixed: np.ndarray) -> _Trial:
+    """With the scales of its features and its residual."""
+    equation, count = task.equation, len(pilot.points)
+
+    def at(point: Array) -> tuple[Array, ...]:
+        survey = form.survey(equation, point)
+        reading = Reading(survey.derived, details=(survey.views, survey.approach))
+        value = form.combine(task, point, reading, jnp.zeros(form.outputs))
+        initial = equation.scalar("initial", anchor_scope(equation, point)) if has_end else value
+        return survey.derived, survey.by_component, value, initial
+
+    has_end = any(sight.event == END for sight in form.sights)
+    at_start = np.column_stack([np.zeros(count // 2), pilot.points[: count // 2, 1:]])
+    found = over_points(at, np.concatenate([pilot.points, mixed, at_start]))
+    (derived, by_component, values, _), limits = (
+        [each[rows] for each in found] for rows in np.s_[: 2 * count, 2 * count :]
     )
+    sound = all(np.isfinite(each).all() for each in (derived, by_component, values))
+    # Walls may move with t, and so have passed a point by t = 0.
+    moving_walls = form.walls and equation.terms["inside"].reads & {"t", "horizon"}
+    if not sound or not (moving_walls or tends_to(*limits[2:])):
+        return _Trial(form, math.inf)
+    form = replace(
+        form,
+        residual=pilot.residual(values[:count], form.frame, grows=not equation.calendars),
+        derived=_standards(derived),
+        by_component=_standards(by_component.reshape(2 * count * form.features.pooled, by_component.shape[-1])),
+    )
+    return _Trial(form, math.sqrt(np.mean((pilot.labels - values[:count]) ** 2)) / form.frame.deviation)
 
 
-def _over_points(function: Any, points: np.ndarray) -> Any:
-    with precision(True):
-        return jax.device_get(jax.jit(jax.vmap(function))(points.astype(float)))
-
-
-def _try(task: Task, form: LocalForm, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features before they are scaled, and u with every output at 0."""
-
-    def at(point: Array) -> tuple[Array, Array]:
-        reading = form.survey(task.equation, point)
-        return reading.features, form.interior(task, point, reading, jnp.zeros(form.outputs))
-
-    return _over_points(at, points)
-
-
-def _typical_variances(simulator: Simulator, points: np.ndarray) -> tuple[float, ...]:
-    def at_start(point: Array) -> Array:
-        dynamics = simulator.parts.dynamics(point)
-        return dynamics.variance(dynamics.start, 0.0)
-
-    return tuple(np.nan_to_num(np.median(_over_points(at_start, points[:64]), axis=0)).tolist())
-
-
-def _sights(equation: Equation, form: LocalForm, points: np.ndarray) -> tuple[Sight, ...]:
-    events = [event for event in sights_to_try(equation) if form.follows or event != END_AFTER_JUMPS]
-    events = [event for event in events if _can_round(equation, form, event)][:_MOST_SIGHTS]
-    found = _over_points(lambda point: [_sharp(equation, form, event, point) for event in events], points)
-    sights = []
-    for event, arrays in zip(events, found, strict=True):
-        sizes = tuple(switches.shape[1] for switches, _ in arrays)
-        diffusion = [term for key, term in equation.written.items() if key.startswith("diffusion")]
-        bridged = (
-            event == END and sizes[-1:] == (1,) and form.follows and not any(e.is_regular for e in equation.events)
-        )
-        bridged &= any(term.calls(curves.FUNCTIONS) for term in diffusion)
-        sights.append(Sight(event, sizes, tuple(_scale(*each) for each in arrays), bridged))
-    return tuple(sights)
-
-
-def _can_round(equation: Equation, form: LocalForm, event: int) -> bool:
-    point = jax.ShapeDtypeStruct((len(equation.columns),), np.float64)
-    try:
-        with precision(True):
-            return len(jax.eval_shape(partial(_sharp, equation, form, event), point)) <= _MOST_ARRAYS
-    except CannotRound:
-        return False
-
-
-def _sharp(equation: Equation, form: LocalForm, event: int, point: Array) -> list[tuple[Array, Array]]:
-    """Each array of a sight's switches, and how far noise would spread them over the largest t."""
-    longest = float(equation.box.high[0])
-    moments, formulas, time = look(form.outlook(equation, point), event)
-
-    def switches_at(state: Array) -> tuple[list[Array], list[Array]]:
-        found = []
-
-        def note(switch: Array) -> Any:
-            found.append(jnp.ravel(switch))
-            return SHARP
-
-        formulas(state, note)
-        return found, found
-
-    if not jax.eval_shape(switches_at, moments.mean)[0]:
-        return []
-    gradients, switches = (jax.jacfwd if form.follows else jax.jacrev)(switches_at, has_aux=True)(moments.mean)
-    return [(s, jnp.sqrt(moments.variances(g) * longest / time)) for s, g in zip(switches, gradients, strict=True)]
-
-
-def _scale(switches: np.ndarray, spreads: np.ndarray) -> float:
-    """The typical spread or, where noise does not move the switch at first order, a part of its range."""
-    for sizes in (spreads, (switches - np.nanmedian(switches)) / 2, switches):
-        sizes = np.abs(sizes[np.isfinite(sizes)])
-        if (sizes > 0).any():
-            return float(np.median(sizes[sizes > 0]))
-    return 1.0
+def _standards(features: np.ndarray) -> Standards:
+    if not features.size:
+        return Standards()
+    # A feature that is constant but for rounding must not have that rounding blown up. None has units.
+    return Standards(tuple(features.mean(axis=0).tolist()), tuple(np.maximum(features.std(axis=0), 0.01).tolist()))

@@ -17,7 +17,7 @@ from feynkac.files import PathLike
 from feynkac.interrupts import Interruption
 from feynkac.model.model import Model
 from feynkac.model.record import TrainingRecord
-from feynkac.networks.multilevel import Weights
+from feynkac.networks.protocol import Weights
 from feynkac.precision import precision
 from feynkac.problem.hints import Task
 from feynkac.training.checkpoint import Position, checkpoint_path, write_checkpoint
@@ -32,6 +32,8 @@ from feynkac.training.team import Team
 log = logging.getLogger("feynkac")
 
 _READINGS = 40
+# In a row, each of which halves the rate.
+_MOST_SETBACKS = 10
 _CHECKPOINT_SECONDS = 5.0
 _HURRIED_VALIDATION_SECONDS = 2.0
 
@@ -54,26 +56,29 @@ class Loop:
         team: Team,
         position: Position,
         arrays: list[np.ndarray],
+        weights: Weights | None,
         started: float,
         output: PathLike | None,
         progress: Callable[[Progress], None] | None,
         interruption: Interruption,
     ):
+        """`arrays` are a checkpoint's state, if there is one. Else training starts from `weights`, if given."""
         self.task, self.examiner, self.team = task, examiner, team
         self.position, self.output, self.progress = position, output, progress
         self.settings, self.plan = position.settings, position.plan
         self.origin = started - position.seconds
         self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
         self.recipe, plan = recipe_for(self.settings), self.plan
-        sizes = plan.batch, plan.network.size, len(team.devices)
+        sizes = plan.batch, plan.network.work, len(team.devices)
         self.source = LabelSource(
             task.equation, plan.labels, *sizes, self.recipe.sampler(task.equation), self.recipe.plain_paths
         )
         self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
         self.monitor = Monitor(self.source, self.descent, self.settings.seed)
-        state = self.descent.initial_state()
+        state = self.descent.initial_state(None if arrays else weights)
         self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
         self.interruption, self.stopped, self.full_steps = interruption, False, position.full_steps
+        self.setbacks = 0
 
     @property
     def share(self) -> float:
@@ -145,7 +150,9 @@ class Loop:
     def _descend(self) -> Model | None:
         """Train until the budget is spent. Returns a validated model only if it meets the target sooner."""
         saved, next_reading, next_trial, pace = -math.inf, 0.0, 0.0, 0.0
-        stream = self.source.stream(self.settings.seed, self.step // self.source.steps, self.team)
+        # A run that goes on from a model does not repeat that model's labels.
+        first = self.step // self.source.steps + self.plan.earlier.steps
+        stream = self.source.stream(self.settings.seed, first, self.team, self.descent.read)
         with closing(stream):
             while self._tick():
                 before = self.seconds
@@ -169,27 +176,36 @@ class Loop:
         return None
 
     def _advance(self, chunks: tuple[Chunk, ...], pace: float) -> None:
-        points, labels, _ = chunks[0]
+        points = chunks[0].points
         ahead = np.arange(len(points))
         shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
         rates = self.plan.rate * self.recipe.schedule(self.step + ahead, shares)
         count = min(len(points), (self.settings.steps or 2**62) - self.step)
         with precision(self.plan.labels.double):
             batches = self.team.spread(chunks)
-        state, finite = self.descent.advance(self.state, batches, rates, self.step, count)
-        if not finite:
-            flat = points.reshape(-1, points.shape[-1])
-            bad = ~np.isfinite(self.descent.predict(self.team.local(self.state.weights | self.state.statistics), flat))
-            if bad.any():
-                where = self.task.equation.box.describe(flat[bad.argmax()])
-                cause = f"initial, boundary, features or output is not finite at {where}"
-            else:
-                largest = f"{np.abs(labels).max():.3g}"
-                cause = f"the weights overflowed on labels as large as {largest}; lower the rate, or narrow the ranges"
-                cause += ", and keep training.weight finite and 0 or more" * bool(self.task.hints.weight)
-            raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
-        self.state, self.step = state, self.step + count
+        self.state, sound = self.descent.advance(self.state, batches, rates, self.step, count)
+        self.setbacks = 0 if sound else self.setbacks + 1
+        if not sound:
+            self._check_recoverable(chunks[0], self.step + count)
+        self.step += count
         self.full_steps += float(rates[:count].sum()) / self.plan.rate
+
+    def _check_recoverable(self, chunk: Chunk, next_step: int) -> None:
+        """After steps were taken back. The weights are then good ones, so a fault that remains is the problem's."""
+        flat, labels, _, readings = jax.tree.map(lambda each: np.concatenate(np.asarray(each)), chunk)
+        bad = ~np.isfinite(self.descent.predict(self.weights, flat, readings))
+        if bad.any():
+            where = self.task.equation.box.describe(flat[bad.argmax()])
+            cause = f"initial, boundary, features or output is not finite at {where}"
+        elif self.setbacks >= _MOST_SETBACKS or self.setbacks * self.source.steps >= next_step >= (
+            self.settings.steps or math.inf
+        ):
+            largest = f"{np.abs(labels).max():.3g}"
+            cause = f"the weights overflowed on labels as large as {largest}; lower the rate, or narrow the ranges"
+            cause += ", and keep training.weight finite and 0 or more" * bool(self.task.hints.weight)
+        else:
+            return
+        raise NumericalError(f"training stopped at step {self.step}, and saved no model: {cause}")
 
     def _read(self) -> float:
         error = self.monitor.read(self.weights)
@@ -217,5 +233,6 @@ class Loop:
             self.stopped,
             list(self.curve),
             {name: version(name) for name in ("feynkac", "jax", "numpy", "scipy")},
+            plan.earlier,
         )
         return self.examiner.model(self.weights, record)

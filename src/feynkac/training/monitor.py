@@ -2,11 +2,12 @@
 
 import math
 
+import jax
 import numpy as np
 
 from feynkac.batches import padded
 from feynkac.estimation.steps import robust_scale
-from feynkac.networks.multilevel import Weights
+from feynkac.networks.protocol import Weights
 from feynkac.problem.sampling import uniform_points
 from feynkac.training.descent import Descent
 from feynkac.training.labels import LabelSource
@@ -24,15 +25,18 @@ class Monitor:
         self.source, self.descent, self.rng = source, descent, np.random.default_rng([seed, 3])
         count = max(source.sharing, min(_POINTS, source.size // source.sharing // 2 * source.sharing))
         self.points = source.draw(uniform_points, count, self.rng).astype(source.simulator.dtype)
+        # In the shape of a chunk, for which reading is compiled anyway.
+        readings = descent.read(padded(self.points, source.size).reshape(source.steps, source.batch, -1))
+        self._readings = jax.tree.map(lambda each: np.reshape(each, (source.size, *each.shape[2:]))[:count], readings)
         self.origin, self.sums, self.replicates = np.zeros(count), np.zeros((3, count)), 0
 
     def read(self, weights: Weights) -> float:
         """The scaled error, or the least that the labels so far could show."""
-        predicted = self.descent.predict(weights, self.points).astype(float)
+        predicted = self.descent.predict(weights, self.points, self._readings).astype(float)
         size, count = self.source.size, len(self.points)
         for _ in range(1 if self.replicates else 2):
             chunk = self.source.simulate(padded(self.points, size), self.rng)
-            values, masses = (part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:])
+            values, masses = (part[: size - size % count].reshape(-1, count).astype(float) for part in chunk[1:3])
             self.origin = self.origin if self.replicates else values[0]
             self.sums += [(masses * (values - self.origin) ** power).sum(axis=0) for power in range(3)]
             self.replicates += len(values)

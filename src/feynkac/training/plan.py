@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,20 +16,30 @@ from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
 from feynkac.estimation.tails import check_labels
-from feynkac.model.form import Form
+from feynkac.model.box_forms import PaperForm
+from feynkac.model.features import Expanded, Raw
+from feynkac.model.frame import Frame
+from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.local_form import LocalForm
-from feynkac.model.record import Labels
-from feynkac.networks.multilevel import Network
+from feynkac.model.record import Earlier, Labels
+from feynkac.networks.multilevel import Multilevel
+from feynkac.networks.pooled import Pooled
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import LabelSource, network_seconds
-from feynkac.training.local_scales import suits_local_form
+from feynkac.training.local_scales import Pilot
+from feynkac.training.maximum_principle import bounds_of_solution
 from feynkac.training.scales import fit_form
 from feynkac.training.settings import Settings
+from feynkac.training.symmetry import exchangeable_components
 
 MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
+# The most that a label takes if its paths are dear. It leaves two minutes some 25,000 steps.
+_SECONDS_A_LABEL = 1.3e-4
+# On the rate, for trained weights. More loses what they know, and less is slow to learn new ranges.
+_RATE_GOING_ON = 0.4
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
 _LARGE_OFFSET = 200
 # On a path in single precision.
@@ -38,29 +49,44 @@ _MOST_COUNTED_JUMPS, _MOST_TIMED_JUMPS = 40, 2000
 @dataclass(frozen=True)
 class Plan:
     labels: Labels
-    network: Network
-    form: Form | LocalForm
+    network: AnyNetwork
+    form: AnyForm
     batch: int
     """Over all devices."""
     rate: float
+    usual_size: float | None = None
+    """Points where u is further than this from its mean weigh less, so that their error counts relative to u."""
+    earlier: Earlier = field(default_factory=Earlier)
 
 
-Planner = Callable[[Task, Settings, np.random.Generator], Plan]
+@dataclass(frozen=True)
+class Start:
+    """Of a model that training goes on from. Its form and network mean on new ranges what they did on the old."""
+
+    network: AnyNetwork
+    form: AnyForm
+    earlier: Earlier
 
 
-def make_plan(task: Task, settings: Settings, planner: Planner) -> Plan:
+Planner = Callable[[Task, Settings, Start | None, np.random.Generator], Plan]
+
+
+def make_plan(task: Task, settings: Settings, start: Start | None, planner: Planner) -> Plan:
     """A recipe's plan, with the checks that all need."""
     rng = np.random.default_rng([settings.seed, 0])
     if not task.equation.box.free.size:
         raise FeynkacError("every input is fixed, so there is nothing to learn; give one a range, or simulate")
     check_box(task.equation, rng)
-    plan = planner(task, settings, rng)
+    plan = planner(task, settings, start, rng)
+    if start:
+        rate = settings.rate or _RATE_GOING_ON * plan.rate
+        plan = replace(plan, network=start.network, rate=rate, earlier=start.earlier)
     if plan.network.size > MAX_WEIGHTS:
         raise FeynkacError(f"the network would have {plan.network.size:,} weights; the limit is {MAX_WEIGHTS:,}")
     return plan
 
 
-def paper_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan:
+def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
     equation, double = task.equation, _needs_double(task)
     unbiased = simulator_for(equation, None, double).unbiased
     simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
@@ -70,21 +96,23 @@ def paper_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan
     steps = max(steps, int(simulator.timetable.fewest_steps(points).max()))
     labels = Labels(simulator.scheme.name, steps, 1, double, None)
     inputs = len(equation.box.free)
-    network = Network(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
+    network = Multilevel(inputs, (settings.q or 5) * inputs, 4, layout=settings.network, smooth=False)
     batch = settings.batch or 1024 * hardware.current().batch * jax.device_count()
-    return Plan(labels, network, Form("paper"), batch, settings.rate or 1e-3)
+    form = start.form if start else PaperForm(Frame.of(equation.box), Raw())
+    return Plan(labels, network, form, batch, settings.rate or 1e-3)
 
 
-def default_plan(task: Task, settings: Settings, rng: np.random.Generator) -> Plan:
+def default_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
     """In single precision, unless the inputs or the solution would lose too many digits in it."""
     box = task.equation.box
     size = np.maximum(abs(box.low), abs(box.high))
     narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
     extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-    plan = _plan_in(task, settings, bool(narrow or extreme or _needs_double(task)), rng)
-    if plan.labels.double or max(1e-12, abs(plan.form.mean) / _LARGE_OFFSET) < plan.form.deviation < 1e12:
+    plan = _plan_in(task, settings, start, bool(narrow or extreme or _needs_double(task)), rng)
+    frame = plan.form.frame
+    if plan.labels.double or max(1e-12, abs(frame.mean) / _LARGE_OFFSET) < frame.deviation < 1e12:
         return plan
-    return _plan_in(task, settings, True, rng)
+    return _plan_in(task, settings, start, True, rng)
 
 
 def _needs_double(task: Task) -> bool:
@@ -98,42 +126,88 @@ def _needs_double(task: Task) -> bool:
     return simulator.timetable.jumps_in_time or bool(equation.jumps and expected_jumps(equation).max() > most_jumps)
 
 
-def _plan_in(task: Task, settings: Settings, double: bool, rng: np.random.Generator) -> Plan:
-    equation, chosen = task.equation, task.hints
-    simulator = simulator_for(equation, settings.scheme, double)
+def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
+    equation, simulator = task.equation, simulator_for(task.equation, settings.scheme, double)
     points = draw_inside(equation, mixed_points, 128, rng)
     check_jumps(simulator, points)
-    if fixed := settings.sde_steps or chosen.sde_steps:
-        steps, bias = max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
-    else:
-        found = choose_steps(simulator, points, _tolerance(simulator, task, settings), rng)
-        steps, bias = found.count, found.bias
+    in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
+    steps, bias = _time_steps(task, simulator, in_all, points, rng)
+    pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
+    network = start.network if start else _sketch(task, settings, pooled)
+    reuse, paths, batch = _sizes(task, settings, simulator, steps * simulator.seconds, network_seconds(network.work))
+    labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
+    rate = settings.rate or task.hints.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
-    inputs, reuse = task.features, 2 ** round(math.log2(chosen.reuse or _reuse(task, steps * simulator.seconds)))
+    source = LabelSource(equation, labels, batch, network.work, jax.device_count())
+    drawn = source.draw(uniform_points, source.size, rng)
+    pilot = Pilot(drawn, source.simulate(drawn, rng).values)
+    form = start.form if start else fit_form(task, simulator, pilot, pooled, rng)
+    least, most = bounds_of_solution(equation)
+    form = replace(form, frame=replace(form.frame, least=least, most=most))
+    check_labels(simulator, in_groups(points), steps, form.frame.deviation, simulator.layout(256, steps, SHARING))
+    usual_size = None if task.hints.gives_form else float(np.abs(pilot.labels - form.frame.mean).max()) or None
+    return Plan(labels, fitted(network, task, form), form, batch, rate, usual_size)
+
+
+def _time_steps(
+    task: Task, simulator: Simulator, settings: Settings, points: np.ndarray, rng: np.random.Generator
+) -> tuple[int, float | None]:
+    """Also their bias, unless the user has chosen them or the scheme."""
+    if fixed := settings.sde_steps or task.hints.sde_steps:
+        return max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
+    found = choose_steps(simulator, points, _tolerance(simulator, task, settings), rng)
+    return found.count, None if settings.scheme else found.bias
+
+
+def _sizes(
+    task: Task, settings: Settings, simulator: Simulator, path_seconds: float, point_seconds: float
+) -> tuple[int, int, int]:
+    """The points that share their paths, the paths of a label, and the points of a batch."""
+    reuse = 2 ** round(math.log2(task.hints.reuse or _reuse(task, simulator, path_seconds)))
+    # Labels get a little more of the time than the network does.
+    balanced = 1.5 * point_seconds
+    # A solution of few inputs needs few points, and Sobol points gain more from one large label than from two small.
+    ample = _SECONDS_A_LABEL * min(_effort(settings) / 120, 1) * min(5 / task.features, 1) ** 2
+    affordable = reuse * max(balanced, ample / hardware.current().path_speed) / path_seconds
+    paths = 2 ** round(math.log2(task.hints.paths or np.clip(affordable, _FEWEST_PATHS, 256)))
+    # Where labels take longer than is balanced, smaller batches give the optimiser more steps for them.
+    each = np.clip(256 * balanced * reuse / (paths * path_seconds), 64, 256)
+    whole = 2 ** round(math.log2(each)) * hardware.current().batch * jax.device_count()
+    return reuse, paths, settings.batch or task.hints.batch or whole
+
+
+def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
+    """With the form's inputs and outputs."""
+    network = replace(network, inputs=form.inputs(task), outputs=form.outputs)
+    if isinstance(network, Pooled) and isinstance(form, LocalForm):
+        return replace(network, own=len(form.by_component.centres))
+    return network
+
+
+def _sketch(task: Task, settings: Settings, pooled: int) -> AnyNetwork:
+    """The network, with about as many inputs as its form will give it."""
+    inputs = task.features if not pooled else Expanded(pooled=pooled).size(task) // 2 + 8
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    effort = _effort(settings)
-    width = chosen.width or (32 if effort < 100 or inputs <= 5 else 48 if effort < 1000 else 64 if effort < 1e4 else 96)
-    network = Network(Form("free").inputs(task), width, 3 if inputs <= 64 else 2, layout=settings.network)
-    # Labels get a little more of the time than the network does. Where the fewest paths already take longer,
-    # smaller batches give the optimiser more steps for the same labels.
-    balanced = 1.5 * reuse * network_seconds(network.size) / (steps * simulator.seconds)
-    paths = 2 ** round(math.log2(chosen.paths or np.clip(balanced, _FEWEST_PATHS, 256)))
-    each = 2 ** round(math.log2(np.clip(256 * balanced / paths, 64, 256))) * hardware.current().batch
-    batch = settings.batch or chosen.batch or each * jax.device_count()
-    labels = Labels(simulator.scheme.name, steps, paths, double, None if settings.scheme else bias, reuse)
-    rate = settings.rate or chosen.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
-
-    source = LabelSource(equation, labels, batch, network.size, jax.device_count())
-    pilot = source.draw(uniform_points, source.size, rng)
-    form = fit_form(task, simulator, pilot, source.simulate(pilot, rng).values, rng)
-    check_labels(simulator, in_groups(points), steps, form.deviation, simulator.layout(256, steps, SHARING))
-    return Plan(labels, replace(network, inputs=form.inputs(task), outputs=form.outputs), form, batch, rate)
+    width, levels = task.hints.width or _width(_effort(settings), inputs), 3 if inputs <= 64 else 2
+    if not pooled:
+        return Multilevel(2 * inputs + 2, width, levels, layout=settings.network)
+    return Pooled(2 * inputs + 6 * pooled, width, levels, layout=settings.network, components=pooled, own=6)
 
 
-def _reuse(task: Task, path_seconds: float) -> int:
-    """Points that differ only in a strike, or the like, share their paths if those are dear."""
-    dear = _FEWEST_PATHS * path_seconds > network_seconds(25_000) / 2
-    return 8 if dear and task.equation.payoff_only_columns.size and suits_local_form(task) else 1
+def _width(effort: float, inputs: int) -> int:
+    if effort < 100 or inputs <= 5:
+        return 32
+    if effort >= 10_000 or (effort >= 250 and 32 < inputs <= 64):
+        return 96
+    return 48 if effort < 1000 else 64
+
+
+def _reuse(task: Task, simulator: Simulator, path_seconds: Any) -> Any:
+    """Points that differ only in a strike, a spot or the like share their paths, if those are dear."""
+    dear = _FEWEST_PATHS * path_seconds > network_seconds(25_000) / 4
+    # A path of one step costs little more than moving it to another start.
+    columns = task.equation.payoff_only_columns if simulator.unbiased else simulator.parts.sharing.columns
+    return np.where(dear & bool(columns.size and not task.hints.gives_form), 8, 1)
 
 
 def _effort(settings: Settings) -> float:
@@ -145,8 +219,8 @@ def _effort(settings: Settings) -> float:
 def _tolerance(simulator: Simulator, task: Task, settings: Settings) -> Tolerance:
     """A bias that stays well under the scaled error that the run can reach."""
     # Features that follow the equation do the work of many inputs.
-    inputs = min(task.features, 8) if suits_local_form(task) else task.features
-    # Fitting p numbers to n paths leaves an error of noise · √(p / n). This p matches runs with 3 to 53 inputs.
+    inputs = task.features if task.hints.gives_form else min(task.features, 8)
+    # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs with 3 to 53 inputs end at 2 or 3 times that.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
     floor = float(np.clip(2.5e-4 * math.sqrt(120 / _effort(settings)) * max(1, inputs / 6), 3e-5, 3e-3))
@@ -154,8 +228,9 @@ def _tolerance(simulator: Simulator, task: Task, settings: Settings) -> Toleranc
     def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
         paths = settings.seconds * jax.device_count() / (steps * simulator.seconds)
         # Where even the fewest paths are dearer than the network, it gets fewer steps and ends further off.
-        starved = np.maximum(_FEWEST_PATHS * steps * simulator.seconds / network_seconds(25_000), 1)
-        allowed = np.hypot(floor * np.sqrt(starved), noise * np.sqrt(unknowns / paths) / 3)
+        label_seconds = _FEWEST_PATHS * steps * simulator.seconds / _reuse(task, simulator, steps * simulator.seconds)
+        starved = np.maximum(label_seconds / network_seconds(25_000), 1)
+        allowed = np.hypot(floor * np.sqrt(starved), noise * np.sqrt(unknowns / paths))
         return np.minimum(allowed, min(0.01, (settings.target or math.inf) / 4))
 
     return tolerance

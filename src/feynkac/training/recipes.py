@@ -12,7 +12,7 @@ from feynkac.problem.hints import Task
 from feynkac.problem.near_events import training_points
 from feynkac.problem.region import Draw
 from feynkac.problem.sampling import uniform_points
-from feynkac.training.plan import Plan, default_plan, make_plan, paper_plan
+from feynkac.training.plan import Plan, Start, default_plan, make_plan, paper_plan
 from feynkac.training.settings import Settings
 from feynkac.training.soap import scale_by_soap
 
@@ -33,7 +33,7 @@ class Recipe(ABC):
     def sampler(self, equation: Equation) -> Draw: ...
 
     @abstractmethod
-    def plan(self, task: Task) -> Plan: ...
+    def plan(self, task: Task, start: Start | None = None) -> Plan: ...
 
     @abstractmethod
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
@@ -54,8 +54,8 @@ class DefaultRecipe(Recipe):
     def sampler(self, equation: Equation) -> Draw:
         return partial(training_points, equation)
 
-    def plan(self, task: Task) -> Plan:
-        return make_plan(task, self.settings, default_plan)
+    def plan(self, task: Task, start: Start | None = None) -> Plan:
+        return make_plan(task, self.settings, start, default_plan)
 
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return scale_by_soap(chunk_steps)
@@ -81,8 +81,8 @@ class PaperRecipe(Recipe):
     def sampler(self, equation: Equation) -> Draw:
         return uniform_points
 
-    def plan(self, task: Task) -> Plan:
-        return make_plan(task, self.settings, paper_plan)
+    def plan(self, task: Task, start: Start | None = None) -> Plan:
+        return make_plan(task, self.settings, start, paper_plan)
 
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(self._WEIGHT_DECAY))

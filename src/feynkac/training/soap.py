@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from feynkac.networks.multilevel import Weights
+from feynkac.networks.protocol import MATRICES, Weights
 
 _MOMENTUM = 0.95
 _MEMORY = 0.99
@@ -47,7 +47,7 @@ def scale_by_soap(refresh_every: int) -> optax.GradientTransformationExtraArgs:
 
 def _initialise(weights: Weights) -> State:
     def moments(name: str, array: Array) -> Moments:
-        matrix = name in ("first", "hidden", "last")
+        matrix = name in MATRICES
         rows, columns = (
             jnp.broadcast_to(jnp.eye(size, dtype=array.dtype), (*array.shape[:-2], size, size))
             if matrix and size <= _LONGEST_SIDE
@@ -107,9 +107,14 @@ def _refresh(state: State) -> State:
             image = covariance @ basis
             image = image / (jnp.abs(image).max(axis=(-2, -1), keepdims=True) + 1e-30) + 1e-7 * basis
             order = jnp.argsort(-(basis * image).sum(axis=-2, keepdims=True), axis=-1)
-            bases.append(turned := jnp.linalg.qr(jnp.take_along_axis(image, order, axis=-1))[0])
+            bases.append(turned := _orthonormal(jnp.take_along_axis(image, order, axis=-1)))
             turns.append(basis.mT @ turned)
         square = _rotate(moments.square, *jax.tree.map(jnp.square, turns))
         return Moments(_rotate(moments.mean, *turns), square, moments.covariances, (bases[0], bases[1]))
 
     return {name: update(moments) for name, moments in state.items()}
+
+
+def _orthonormal(matrices: Array) -> Array:
+    """One matrix at a time. A batch waits for XLA's threads while it holds one, which can deadlock on a single core."""
+    return jax.lax.map(_orthonormal, matrices) if matrices.ndim > 2 else jnp.linalg.qr(matrices)[0]

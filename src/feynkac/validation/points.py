@@ -1,7 +1,6 @@
 """The points on which a model's error is measured."""
 
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from feynkac.errors import FeynkacError
 from feynkac.estimation.simulator import simulator_for
 from feynkac.model.model import Model
 from feynkac.problem.near_events import kinds_near_events
-from feynkac.problem.region import draw_inside
+from feynkac.problem.region import draw_inside, pulled_inside
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 
 # One batch of points for a simulated reference. Fewer points leave more paths for each.
@@ -31,10 +30,8 @@ def draw_points(model: Model, batches: int, rng: np.random.Generator) -> Points:
     uniform, weights = _uniform(model, batches * _UNIFORM, rng)
     sets = {"uniform": uniform}
     for kind in kinds_of(equation.box):
-        # A region such as a ball holds no corner and no face. Its structured points are then taken as they come.
-        sets[kind] = structured_points(equation.box, batches * _OF_EACH_KIND, rng, kind)
-        with suppress(FeynkacError):
-            sets[kind] = draw_inside(equation, partial(structured_points, kind=kind), len(sets[kind]), rng)
+        # A region such as a ball holds no corner and no face, so such points move in to just within its walls.
+        sets[kind] = pulled_inside(equation, structured_points(equation.box, batches * _OF_EACH_KIND, rng, kind), rng)
     for kind, draw in kinds_near_events(equation).items():
         # The box may hold no date or threshold.
         if len(draw(equation.box, 1, rng)):

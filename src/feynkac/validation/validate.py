@@ -5,8 +5,10 @@ import secrets
 import time as clock
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 
+from feynkac.batches import in_batches
 from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.estimation.steps import robust_scale
 from feynkac.model.accuracy import Accuracy, Errors, Structured, WorstPoint
@@ -20,6 +22,7 @@ from feynkac.validation.reference import Reference, SimulatedReference, exact_va
 _MOST_BATCHES = 8
 _BATCHES_WITH_EXACT = 40
 _SHARE_FOR_VALUES = 0.7
+_SMALL_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,27 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
         reference="exact" if reference is None else "simulation",
         deviation=deviation,
         seed=seed,
+        no_better_than=_trivial_match(model, uniform, deviation),
     )
     return accuracy, whole
+
+
+def _trivial_match(model: Model, uniform: Comparison, deviation: float) -> str | None:
+    """What needs no training, and yet has about the model's error or less. A small error is good in any case."""
+
+    def error(values: np.ndarray | float) -> float:
+        squares = (values - uniform.reference) ** 2 - uniform.noise**2
+        return math.sqrt(max(np.average(np.nan_to_num(squares, nan=np.inf), weights=uniform.weights), 0.0))
+
+    equation, own = model.problem.equation, error(uniform.model)
+    is_constant = deviation < 1e-5 * np.abs(uniform.reference).max()
+    if is_constant or own < _SMALL_ERROR * deviation or masked_by_noise(uniform.errors, uniform.noise):
+        return None
+    trivial: dict[str, np.ndarray | float] = {"a constant": np.average(uniform.reference, weights=uniform.weights)}
+    if "boundary" in equation.terms:
+        boundary = jax.vmap(lambda at: equation.scalar("boundary", equation.scope(at, equation.start(at), 0.0)))
+        trivial["its own boundary formula"] = in_batches(jax.jit(boundary), uniform.points, sizes=[2048])
+    return next((name for name, values in trivial.items() if own > 0.9 * error(values)), None)
 
 
 def _compare(model: Model, drawn: Points, reference: Reference) -> Comparison:

@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     """On the path's weight: the discount, and the chance of going on."""
     earned: Number = 0.0
     """Added to u."""
+    absorbed: Number = 0.0
+    """The weight on `boundary`, in place of earning it, if the equation `pays_boundary_last`."""
     goes_on: Array | bool = True
     """If not, the path ends with what it has earned. Its state and factor then need not be finite."""
     killing: Number = 0.0

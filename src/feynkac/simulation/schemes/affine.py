@@ -40,7 +40,7 @@ class Affine(Scheme):
 
     @staticmethod
     def work(equation: Equation, structure: Structure) -> int:
-        return 8 * equation.dimension * (equation.dimension + 1) * (equation.noises + _TERMS)
+        return 4 * equation.dimension * (equation.dimension + 1) * (equation.noises + _TERMS)
 
     def __init__(self, dynamics: Dynamics):
         super().__init__(dynamics)

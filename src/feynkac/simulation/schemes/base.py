@@ -67,6 +67,14 @@ class Scheme(ABC):
     def step(self, state: State, span: Span, normals: Normals, prepared: Any) -> State:
         """The state at the span's end. `normals` are the standardised Brownian increments of its parts."""
 
+    def first_memory(self) -> Any:
+        """For `step_to_end`. None if the scheme has no use for knowing that only a path's end is read."""
+        return None
+
+    def step_to_end(self, state: State, memory: Any, span: Span, normals: Normals, prepared: Any) -> tuple[State, Any]:
+        """A step after which the state has the right law, although not jointly with its past."""
+        return self.step(state, span, normals, prepared), memory
+
     def loading(self, gradient: State, prepared: Any) -> Float[Array, " width"]:
         """How each noise moves a function of the state with this gradient, near the start."""
         return self.dynamics.loading(self.dynamics.start, 0.0, gradient)

@@ -1,0 +1,105 @@
+"""Bounds on u. It is a mean of what paths collect, so it lies within what any one of them could collect."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac.precision import precision
+from feynkac.problem.equation import Equation
+from feynkac.simulation.graph import Graph, Node, TooLarge
+from feynkac.simulation.intervals import Interval, bounds_of, enclose
+
+_MOST_OPERATIONS = 20_000
+# Finding where walls confine each state takes a case for each.
+_MOST_CONFINED = 64
+_HALVINGS = 70
+
+
+def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
+    """The least and the most, each None if interval arithmetic shows none."""
+    if equation.functions:
+        return None, None
+    try:
+        with precision(True):
+            graph = _graph(equation)
+    except TooLarge:
+        return None, None
+    gaps, ends, running, killing, source = graph.outputs
+    anywhere = np.full(equation.dimension, np.inf)
+    states = -anywhere, anywhere
+    # An event may carry a path beyond a wall, where `boundary` is then read.
+    if gaps.size and equation.dimension <= _MOST_CONFINED and not any(event.sets for event in equation.events):
+        states = _confined(equation, graph)
+    longest = float(equation.box.high[0])
+
+    def extent(entries: np.ndarray) -> tuple[float, float]:
+        lows, highs = zip(*_enclosed(equation, graph, entries.flat, states), strict=True)
+        return float(np.min(lows)), float(np.max(highs))
+
+    slowest, fastest = extent(killing)
+    with np.errstate(over="ignore"):
+        discounts = np.exp(-longest * np.array([max(fastest, 0), min(slowest, 0)]))
+    bounds = []
+    for side, end, earned, paid in zip((-1, 1), extent(ends), extent(source), extent(running), strict=True):
+        # A payment that does not stop the path could come any number of times.
+        outward = side * end if side * paid <= 0 else math.inf
+        most = (outward * discounts[int(outward > 0)] if outward else 0.0) + (
+            longest * side * earned * discounts[1] if side * earned > 0 else 0.0
+        )
+        bounds.append(float(f"{side * most:.12g}") + 0.0 if math.isfinite(most) else None)
+    return bounds[0], bounds[1]
+
+
+def _graph(equation: Equation) -> Graph:
+    def terms(point: Array, state: Array, elapsed: Array, normals: Array) -> list[Array]:
+        scope = equation.scope(point, state, elapsed)
+        walled = "inside" in equation.terms
+        ends, running = [equation.scalar(key, scope) for key in ("initial", "boundary")[: 1 + walled]], [jnp.zeros(())]
+        for event in equation.events:
+            (ends if event.stop else running).append(event.payment({**scope, **event.drawn(normals)}))
+        gaps = equation.walls(scope) if walled else jnp.zeros(0)
+        rates = [equation.scalar(key, scope) for key in ("killing", "source")]
+        return [gaps, jnp.array(ends), jnp.array(running), *rates]
+
+    draws = max((event.width for event in equation.events), default=0)
+    shapes = [(len(equation.columns),), (equation.dimension,), (), (draws,)]
+    return Graph(terms, *(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes), limit=_MOST_OPERATIONS)
+
+
+def _enclosed(equation: Equation, graph: Graph, entries: Iterable[Any], states: Interval) -> list[Interval]:
+    """For all points of the box and all times, with the states within these bounds `[states, *cases]`."""
+    (point, state, elapsed, normals), box, entries = graph.inputs, equation.box, list(entries)
+    bounds: dict[Node, Interval] = dict(zip(point, zip(box.low, box.high, strict=True), strict=True))
+    bounds |= dict(zip(state, zip(*states, strict=True), strict=True))
+    bounds |= {elapsed.item(): (0.0, box.high[0])} | dict.fromkeys(normals, (-np.inf, np.inf))
+    for node in graph.needed(entries):
+        enclose([node], bounds)
+        low, high = bounds[node]
+        bounds[node] = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+    return [bounds_of(entry, bounds) for entry in entries]
+
+
+def _confined(equation: Equation, graph: Graph) -> Interval:
+    """For each component, the levels beyond which no state is inside the walls."""
+    own, found = np.eye(equation.dimension, dtype=bool), []
+    reach = 2.0 ** math.ceil(math.log2(1e3 * np.abs([equation.box.low, equation.box.high]).max()))
+    for side in (-1, 1):
+
+        def is_outside(levels: np.ndarray, side: int = side) -> np.ndarray:
+            near, far = np.where(own, side * levels, -side * np.inf), np.full(own.shape, side * np.inf)
+            gaps = _enclosed(equation, graph, graph.outputs[0], (near, far) if side > 0 else (far, near))
+            return np.any([np.broadcast_to(high <= 0, levels.shape) for _, high in gaps], axis=0)
+
+        inner, outer = np.full(len(own), -reach), np.full(len(own), reach)
+        confined = is_outside(outer)
+        for _ in range(_HALVINGS if confined.any() else 0):
+            middle = (inner + outer) / 2
+            outside = is_outside(middle)
+            inner, outer = np.where(outside, inner, middle), np.where(outside, middle, outer)
+        found.append(side * np.where(confined, outer, np.inf))
+    return found[0], found[1]
