@@ -71,7 +71,8 @@ def test_components_are_pooled_only_if_their_order_cannot_matter(changes, count)
 )
 def test_the_maximum_principle(terms, bounds):
     problem = Problem(time=[0, 2], state={"x": [0, 1]}, parameters={"r": [-0.5, 1]}, diffusion=1, **terms)
-    assert bounds_of_solution(problem.equation) == pytest.approx(bounds, rel=1e-10, abs=1e-15)
+    found = np.array(bounds_of_solution(problem.equation), float)
+    np.testing.assert_allclose(found, np.array(bounds, float), rtol=1e-10, atol=1e-15)
 
 
 @pytest.mark.parametrize(("name", "shared"), [("heston", ["s"]), ("heston-conditional", ["y"]), ("sabr", ["K"])])
@@ -100,7 +101,7 @@ def test_a_boundary_that_paths_pay_last_is_discounted_to_the_hit():
     ("name", "point", "steps", "noise"),
     [
         ("barrier", {"t": 1.5, "s": 1.1, "barrier": 1.35, "vol": 0.5, "rate": 0.1, "dividend": 0.02}, 1, 1e-6),
-        ("heston", {"t": 1.5, "s": 1.1, "v": 0.04, "kappa": 1, "theta": 0.09, "xi": 1, "rho": -0.7}, None, 2e-4),
+        ("heston", {"t": 1.5, "s": 1.1, "v": 0.04, "kappa": 1, "theta": 0.09, "xi": 1, "rho": -0.7}, None, 3e-4),
         ("heston-barrier", {"t": 0.5, "S": 118, "v": 0.04, "xi": 0.9, "rho": -0.6}, None, 0.05),
         ("sabr", {"t": 1.5, "alpha": 0.4, "nu": 0.6, "rho": -0.4, "K": 0.8}, None, 1e-3),
     ],

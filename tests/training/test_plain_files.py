@@ -10,13 +10,7 @@ import feynkac
 from feynkac import FeynkacError, Problem, load_problem, train
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import uniform_points
-from feynkac.training import descent, examiner
-
-
-@pytest.fixture(autouse=True)
-def short_validation(monkeypatch):
-    measure = examiner.measure
-    monkeypatch.setattr(examiner, "measure", lambda model, seconds, *rest: measure(model, 0.5, *rest))
+from feynkac.training import descent
 
 
 def scaled_error(model, solution):
@@ -37,7 +31,7 @@ def test_a_basket_of_exchangeable_assets_with_its_gamma():
 
 
 def test_a_committor_does_not_collapse_and_stays_a_probability():
-    model = train(load_problem(plain.FILES / "committor.toml"), steps=500, sde_steps=128)
+    model = train(load_problem(plain.FILES / "committor.toml"), steps=1500, sde_steps=128)
     assert scaled_error(model, plain_solutions.committor) < 0.03
     values = model(x=np.linspace(-0.9, 0.9, 1001)[:, None], T=[0.05, 0.2, 0.5])
     assert 0 <= values.min() <= values.max() <= 1
@@ -83,7 +77,7 @@ def test_training_goes_on_from_a_model_over_wider_ranges(put, put_file, run, tmp
 
 
 def test_training_goes_on_from_a_file_of_format_1():
-    old = feynkac.load_model(plain.FILES.parents[1] / "tests" / "data" / "format-1-anchored.safetensors")
+    old = feynkac.load_model(plain.FILES.parents[1] / "tests" / "data" / "format-1-kinked.safetensors")
     model = train(old.problem, start=old, steps=300)
     assert model.form.kind == "anchored"
     assert model.accuracy.rms_error < 2 * old.accuracy.rms_error

@@ -44,7 +44,7 @@ def test_features_outputs_weights_and_reuse_train_a_model_that_survives_its_file
 def test_points_that_share_paths_get_their_own_labels():
     chunk = LabelSource(call().equation, Labels("exact", 1, 256, False, 0.0, 8), 128).chunk(0, 0)
     runs = chunk.points.reshape(-1, 8, 4)
-    assert np.array_equal(np.ptp(runs, axis=1).max(axis=0) > 0, [False, False, True, False])
+    assert np.array_equal(np.ptp(runs, axis=1).max(axis=0) > 0, [False, True, True, False])
     assert np.abs(chunk.values.ravel() - exact(runs.reshape(-1, 4))).mean() < 2e-3
 
 

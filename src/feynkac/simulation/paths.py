@@ -38,7 +38,7 @@ class Parts:
     def __init__(self, equation: Equation, structure: Structure, scheme: str | None):
         self.equation, self.structure = equation, structure
         self.scheme, self.effects = choose_scheme(equation, structure, scheme), effects_of(equation)
-        self.sharing = Sharing(equation, structure)
+        self.sharing = Sharing(equation, structure, self.effects)
         self.dated = [event for event in equation.events if event.calendar is not None]
         self.thresholds = find_thresholds(equation, structure, self.scheme)
         self.averages = _integrates(equation, structure) or any(e.accumulates for e in self.dated if e.is_regular)

@@ -1,16 +1,19 @@
 """The inputs in which points may differ and still share their paths."""
 
+from collections.abc import Iterable
+
 import jax.numpy as jnp
 import numpy as np
 
 from feynkac.problem.equation import Equation, State
+from feynkac.simulation.effects.base import Effect
 from feynkac.simulation.structure import Structure, union
 
 
 class Sharing:
     """Those that only the payoff reads, and the starts of components that only shift or scale their own paths."""
 
-    def __init__(self, equation: Equation, structure: Structure):
+    def __init__(self, equation: Equation, structure: Structure, effects: Iterable[type[Effect]]):
         box = equation.box
         others = [
             term for key, term in equation.written.items() if not key.startswith(("initial", "drift", "diffusion"))
@@ -21,7 +24,10 @@ class Sharing:
         columns = np.zeros(equation.dimension, int)
         for name in equation.states.keys() - watched - equation.starts.keys():
             columns[equation.owners == name] = box.positions[name].ravel()
-        free, components = np.isin(columns, box.continuous) & (columns > 0), np.arange(len(columns))
+        free, components = (
+            np.isin(columns, box.continuous) & (columns > 0) & all(each.sees_only_formulas for each in effects),
+            np.arange(len(columns)),
+        )
         read = union([*structure.drift, *structure.diffusion]).states
         self._shifted = free & np.array([not read >> int(i) & 1 for i in components])
         self._scaled = free & np.isin(components, structure.logarithmic) & (box.low[columns] > 0)

@@ -111,7 +111,7 @@ class Descent:
         ).min()
         finite = jnp.isfinite(ravel_pytree((state[:3], losses))[0]).all()
         sound = finite & (2 * skipped <= count) & ~(ending > _SPIKE * before.level)
-        share = (count / jnp.maximum(self.recipe.averaging * (first + count), count)).astype(jnp.float32)
+        share = (count / jnp.maximum(self.recipe.averaging(self.plan) * (first + count), count)).astype(jnp.float32)
         onward = state._replace(
             average=optax.incremental_update(state.weights, state.average, share),
             level=jnp.where(jnp.isinf(before.level), losses.max(), 0.8 * before.level + 0.2 * losses.sum() / count),

@@ -111,7 +111,7 @@ class Loop:
             # Should the reference fail, an unmeasured model is better than none.
             self._save(model, self.output if vacant else None)
             # With a margin, since a reference is simulated in whole batches.
-            allowed = 0.75 * max(15.0, self.seconds / 4)
+            allowed = 0.75 * max(min(self.settings.seconds, 15.0), _HURRIED_VALIDATION_SECONDS, self.seconds / 4)
             if self.stopped or not finished:
                 allowed = _HURRIED_VALIDATION_SECONDS
             with located("the model is trained, but its error could not be measured"):

@@ -220,7 +220,7 @@ def _tolerance(simulator: Simulator, task: Task, settings: Settings) -> Toleranc
     """A bias that stays well under the scaled error that the run can reach."""
     # Features that follow the equation do the work of many inputs.
     inputs = task.features if task.hints.gives_form else min(task.features, 8)
-    # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs with 3 to 53 inputs end at 2 or 3 times that.
+    # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs end at two or three times that.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
     floor = float(np.clip(2.5e-4 * math.sqrt(120 / _effort(settings)) * max(1, inputs / 6), 3e-5, 3e-3))

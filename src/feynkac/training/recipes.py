@@ -23,8 +23,6 @@ class Recipe(ABC):
     plain_paths: ClassVar[bool]
     """Whether a label's paths are pseudo-random and its own, with no variance reduction."""
     reads_hints: ClassVar[bool]
-    averaging: ClassVar[float]
-    """Over what last share of the steps the saved weights are averaged."""
 
     def __init__(self, settings: Settings):
         self.settings = settings
@@ -34,6 +32,10 @@ class Recipe(ABC):
 
     @abstractmethod
     def plan(self, task: Task, start: Start | None = None) -> Plan: ...
+
+    @abstractmethod
+    def averaging(self, plan: Plan) -> float:
+        """Over what last share of the steps the saved weights are averaged."""
 
     @abstractmethod
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
@@ -47,7 +49,6 @@ class Recipe(ABC):
 class DefaultRecipe(Recipe):
     plain_paths = False
     reads_hints = True
-    averaging = 0.05
 
     _DECAYING_SHARE = 0.9
 
@@ -56,6 +57,10 @@ class DefaultRecipe(Recipe):
 
     def plan(self, task: Task, start: Start | None = None) -> Plan:
         return make_plan(task, self.settings, start, default_plan)
+
+    def averaging(self, plan: Plan) -> float:
+        # A batch is small where paths are dear. Their noise is then the limit, and a longer mean has less of it.
+        return 0.2 if plan.batch <= 64 and self.settings.seconds >= 30 else 0.05
 
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return scale_by_soap(chunk_steps)
@@ -73,7 +78,6 @@ class PaperRecipe(Recipe):
 
     plain_paths = True
     reads_hints = False
-    averaging = 0.0
 
     # Their runs have six or seven stages of 4,000 steps.
     _STAGES, _DECAY, _WEIGHT_DECAY = 7, 0.4, 0.01
@@ -83,6 +87,9 @@ class PaperRecipe(Recipe):
 
     def plan(self, task: Task, start: Start | None = None) -> Plan:
         return make_plan(task, self.settings, start, paper_plan)
+
+    def averaging(self, plan: Plan) -> float:
+        return 0.0
 
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(self._WEIGHT_DECAY))

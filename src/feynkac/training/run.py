@@ -85,7 +85,7 @@ def train(
         team.together(lambda: position.check_problem(problem, "process 0 has", "give all processes the same"))
         own_output = output if team.leads else None
         examiner = Examiner(problem, position.plan, team)
-        if team.leads:
+        if team.leads and not arrays:
             _announce(problem, position.plan)
         weights = None if start is None else start.weights
         loop = Loop(

@@ -88,7 +88,8 @@ def _probe_sight(outlook: Outlook, sight: Sight, longest: float) -> list[tuple[A
 def _scaled(array: Switches, switches: np.ndarray, spreads: np.ndarray, bends: np.ndarray) -> Switches:
     """Where noise does not move a switch at first order, its scale is its bend, or else a part of its range."""
     size = _typical(switches)
-    if (spread := _typical(spreads)) > 1e-5 * size:
+    # A point that lies just on an inner step gives an outer switch a slope that is all but infinite.
+    if (spread := _typical(spreads[spreads < 1e9 * (size or np.inf)])) > 1e-5 * size:
         return replace(array, scale=spread, floor=float(np.clip(np.nan_to_num(np.nanmedian(bends)) / spread, *_FLOORS)))
     scales = _typical(bends), _typical(switches - np.nanmedian(switches)) / 2, size
     return replace(array, scale=next((scale for scale in scales if scale > 1e-5 * size), 1.0), floor=1.0)

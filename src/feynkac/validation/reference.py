@@ -26,6 +26,8 @@ from feynkac.problem.sampling import mixed_points
 REPLICATES = 4
 # The reference's steps are this many times finer than those that its scheme needs.
 _FINER = 4
+# A correction with more than this share of the paths' own variance costs more than it saves.
+_LOOSE = 0.3
 # About how many points a validation simulates, those for derivatives included.
 _FIRST_PASS = 1000
 
@@ -40,6 +42,15 @@ class Reference:
     unseen: np.ndarray
     """About what paths that were never drawn would add to the value."""
 
+    def pooled_with(self, other: "Reference", share: float) -> "Reference":
+        """Of two independent ones at the same points, of which this has that share of the paths."""
+        return Reference(
+            share * self.values + (1 - share) * other.values,
+            np.hypot(share * self.noise, (1 - share) * other.noise),
+            share * self.squared_bias + (1 - share) * other.squared_bias,
+            share * self.unseen + (1 - share) * other.unseen,
+        )
+
 
 def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
     assert problem.known
@@ -53,7 +64,10 @@ def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
 
 
 class SimulatedReference:
-    """Many paths at the steps that the best scheme needs, corrected by coupled paths at finer steps."""
+    """Many paths at the steps that the best scheme needs, corrected by coupled paths at finer steps.
+
+    Where coupled paths drift apart, that correction is noisier than what it corrects. All paths then take finer steps.
+    """
 
     def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
         self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
@@ -77,6 +91,7 @@ class SimulatedReference:
         """Fewer than a whole block only where long paths would overrun the time."""
         self.seconds_a_path = 0.0
         """What the last call took, for each path of each point."""
+        self._all_fine = False
 
     def means(self, points: np.ndarray, paths: int, steps: list[int]) -> np.ndarray:
         """`[step counts, replicates, points]`."""
@@ -99,22 +114,29 @@ class SimulatedReference:
 
     def __call__(self, points: np.ndarray, paths: int) -> Reference:
         started = time.perf_counter()
-        sample = self._sample(points, paths, [self.steps])
-        values, variance = mean_and_variance(sample.means.reshape(REPLICATES, -1))
+        grids = [_FINER * self.steps, self.steps]
+        sample = self._sample(points, paths, grids if self._all_fine else grids[1:])
+        means = sample.means.reshape(-1, REPLICATES, len(points))
+        values, variance = mean_and_variance(means[0])
         unseen = self._unseen(points, paths, sample, np.sqrt(variance))
         squared_bias = np.zeros_like(values)
         if not self.simulator.unbiased:
-            means = self.means(points, max(paths // 8, self.fewest_paths), [_FINER * self.steps, self.steps])
+            means = means if self._all_fine else self.means(points, max(paths // 8, self.fewest_paths), grids)
             bias = StepBias.of(means, _FINER, self.order)
-            values, variance = values + bias.gaps[0], variance + bias.noise[0] ** 2
+            if not self._all_fine:
+                values, variance = values + bias.gaps[0], variance + bias.noise[0] ** 2
             squared_bias = bias.squared_of_second
-            # What even the finer steps leave.
-            variance += np.maximum(squared_bias, 0) / bias.shrink**2
+            # What even the finer steps leave. Its estimate is noisy, so only its mean is kept above 0.
+            left = np.maximum(squared_bias, 0)
+            variance += left * max(squared_bias.sum(), 0) / (left.sum() or 1.0) / bias.shrink**2
         if not self.as_labels:
             squared_bias = label_bias(
                 self.model, points, values, variance, max(paths // 4, self.fewest_paths), self.rng
             )
         self.seconds_a_path = (time.perf_counter() - started) / (len(points) * paths)
+        if not (self.simulator.unbiased or self._all_fine) and paths > self.fewest_paths:
+            self._all_fine = bool(np.sum(bias.noise[0] ** 2) > _LOOSE * mean_and_variance(means[1])[1].sum())
+            self.seconds_a_path *= 3 if self._all_fine else 1
         return Reference(values, np.sqrt(variance), squared_bias, unseen)
 
     def affordable(self, points: int, seconds: float) -> int:

@@ -129,15 +129,18 @@ def _against_simulation(
 ) -> Comparison:
     """Raise the paths until the error shows clearly or the time is up, then spend what is left on more points."""
     drawn, paths = draw_points(model, 1, rng), reference.fewest_paths
-    points, kinds, _ = drawn
-    batches = [_compare(model, drawn, reference(points, paths))]
+    (points, kinds, _), kept = drawn, 0
+    batches = [_compare(model, drawn, first := reference(points, paths))]
     while len(batches) < _MOST_BATCHES:
         affordable = reference.affordable(len(points), deadline - clock.perf_counter())
         uniform = batches[0][kinds == "uniform"]
-        if rms(uniform.noise) > 0.2 * rms(uniform.errors) and affordable > paths:
-            # A short trial gives the pace, which the first call's compilation hid. Then all the time is spent.
-            paths = affordable if affordable <= 16 * paths else 4 * paths
-            batches = [_compare(model, drawn, reference(points, paths))]
+        if rms(uniform.noise) > 0.2 * rms(uniform.errors) and affordable >= max(paths // 2, reference.fewest_paths):
+            # Short trials give the pace, which the first call's compilation hid. Then all the time is spent.
+            before, paths = paths, affordable if affordable <= 16 * paths else 4 * paths
+            kept = kept + before if paths <= before else 0
+            fresh = reference(points, paths)
+            first = first.pooled_with(fresh, kept / (kept + paths)) if kept else fresh
+            batches[0] = _compare(model, drawn, first)
         elif affordable >= paths and not masked_by_noise(uniform.errors, uniform.noise):
             more = draw_points(model, 1, rng)
             batches.append(_compare(model, more, reference(more.points, paths)))

@@ -39,6 +39,7 @@ class Absorption(Effect):
     # With fewer, the errors from a wall's curvature and from the time of the hit can cancel on all coarse grids alike.
     fewest_steps = 8
     work = 50
+    sees_only_formulas = True
 
     @staticmethod
     def applies(equation: Equation) -> bool:

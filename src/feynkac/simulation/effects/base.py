@@ -47,6 +47,8 @@ class Effect(ABC):
     channels: ClassVar[tuple[Channel, ...]] = ()
     fewest_steps: ClassVar[int] = 1
     """With fewer, grids could agree with each other and still be wrong."""
+    sees_only_formulas: ClassVar[bool] = False
+    """Whether it leaves the state alone, and reads it only through the equation. Else starts cannot share paths."""
     work: ClassVar[int] = 0
     """Roughly its operations in a step, beside those of the coefficients."""
 

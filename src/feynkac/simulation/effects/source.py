@@ -6,6 +6,8 @@ from feynkac.simulation.structure import UNBIASED, Structure
 
 
 class Source(Effect):
+    sees_only_formulas = True
+
     @staticmethod
     def applies(equation: Equation) -> bool:
         return "source" in equation.terms

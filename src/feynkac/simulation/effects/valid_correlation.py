@@ -8,6 +8,8 @@ from feynkac.simulation.structure import UNBIASED, Structure
 
 
 class ValidCorrelation(Effect):
+    sees_only_formulas = True
+
     @staticmethod
     def applies(equation: Equation) -> bool:
         correlation = equation.terms.get("correlation")
