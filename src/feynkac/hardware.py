@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from feynkac.cores import CORES, WORKERS
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -45,12 +47,17 @@ def gpu_with(free_bytes: int) -> Hardware:
     return replace(GPU, memory=memory, batch=min(GPU.batch, 2 * memory), vector=GPU.vector * memory // GPU.memory)
 
 
-def compiler_options(light: bool = False) -> dict[str, Any]:
+def compiler_options(light: bool = False, side_by_side: bool = False) -> dict[str, Any]:
     """For hot loops on a CPU. XLA's default leaves half of an AVX-512 register empty, which costs paths a third.
 
-    Its older code is up to four times faster on `light` steps, of sums and products, and slower on all else.
+    Its older code is up to four times faster on `light` steps, of sums and products, and slower on all else. Where
+    threads run `side_by_side` on every core, splitting a loop among cores as well costs another third.
     """
-    wanted = {"xla_cpu_prefer_vector_width": 512} | ({"xla_cpu_use_fusion_emitters": False} if light else {})
+    wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if light:
+        wanted["xla_cpu_use_fusion_emitters"] = False
+    if side_by_side and CORES == WORKERS:
+        wanted["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 

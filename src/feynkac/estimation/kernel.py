@@ -43,11 +43,11 @@ class Kernel:
         self.parts, self._device = parts, device
         light = parts.effects_order == UNBIASED and parts.scheme.light
         light = light and not parts.equation.events and "inside" not in parts.equation.terms
+        compile = partial(jax.jit, static_argnames=("turned", "reuse"))
         options = hardware.compiler_options(light)
-        compile = partial(jax.jit, static_argnames=("turned", "reuse"), compiler_options=options)
-        self.means = compile(partial(self._run, _mean))
+        self.means = compile(partial(self._run, _mean), compiler_options=hardware.compiler_options(light, True))
         """Weighted means `[groups, points]`."""
-        self.values = compile(partial(self._run, lambda start, values, _: (start, values)))
+        self.values = compile(partial(self._run, lambda start, values, _: (start, values)), compiler_options=options)
         """The initial function at the start `[groups, points]`, and each path's value `[groups, points, paths]`."""
 
     def _run(

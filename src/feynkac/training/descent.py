@@ -42,7 +42,7 @@ class Descent:
     def __init__(self, task: Task, plan: Plan, recipe: Recipe, team: Team, chunk_steps: int):
         self.task, self.plan, self.recipe, self._optimiser = task, plan, recipe, recipe.optimiser(chunk_steps)
         self._gradients = team.averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
-        compile = partial(jax.jit, compiler_options=hardware.compiler_options())
+        compile = partial(jax.jit, compiler_options=hardware.compiler_options(side_by_side=True))
         self._advance = compile(self._chunk)
         self._read = compile(partial(jax.lax.map, jax.vmap(partial(plan.form.read, task))))
         self._predict = jax.jit(lambda weights, points, readings: self._values(weights, points, readings, False)[0])

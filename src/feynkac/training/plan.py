@@ -36,8 +36,8 @@ from feynkac.training.symmetry import exchangeable_components
 
 MAX_WEIGHTS = 100_000_000
 _FEWEST_PATHS = 32
-# The most that a label takes if its paths are dear. It leaves two minutes some 25,000 steps.
-_SECONDS_A_LABEL = 1.3e-4
+# The most that a label takes by the cost model, if its paths are dear. It leaves two minutes 20,000 steps or more.
+_SECONDS_A_LABEL = 3e-4
 # On the rate, for trained weights. More loses what they know, and less is slow to learn new ranges.
 _RATE_GOING_ON = 0.4
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
