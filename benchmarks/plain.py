@@ -1,5 +1,6 @@
 """Problem files with no hints: the true errors of default models, against independent solutions."""
 
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -67,6 +68,12 @@ def greeks(case, model):
     }
 
 
+def all_deltas(case, model):
+    """Few of a worst-of's deltas are large, so one asset's would be a poor sample."""
+    truth = by_row(partial(plain_solutions.worst_of, deltas=True), case.inputs)
+    return {"delta": rms(model.derivative("x")(**case.inputs) - truth) / rms(truth)}
+
+
 def beside_barrier(case, model):
     """Gamma within 0.5% of the barrier, from a month on."""
     inputs = {**case.inputs, "barrier": np.minimum(case.inputs["barrier"], 1.3), "t": case.inputs["t"].clip(1 / 12)}
@@ -105,7 +112,7 @@ def at_origin(case, model):
 
 
 MORE = {
-    **{"basket": greeks, "worst-of": greeks, "barrier": beside_barrier},
+    **{"basket": greeks, "worst-of": all_deltas, "barrier": beside_barrier},
     **{"sabr": vol_points, "ddm": density, "hjb": at_origin},
 }
 

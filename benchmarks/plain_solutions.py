@@ -49,17 +49,22 @@ def basket(t, x, weight, vol, correlation, strike):
     return chances @ (price + np.maximum(strike - low - length, 0))
 
 
-def worst_of(t, x, vol, correlation, strike):
+def worst_of(t, x, vol, correlation, strike, deltas=False):
     """The integral up to the strike of the chance that some asset ends lower, given the common factor."""
     (z, chances), (nodes, weights) = _common_factor(41), np.polynomial.legendre.leggauss(96)
     spread = vol * np.sqrt(t)
     medians = np.log(x) - spread**2 / 2
     low, high = (medians - 7 * spread).min(), min((medians + 7 * spread).min(), np.log(strike))
     if high <= low:
-        return 0.0
+        return 0 * x if deltas else 0.0
     levels = low + (high - low) * (nodes + 1) / 2
     scores = ((medians - levels[:, None]) / spread + np.sqrt(correlation) * z[:, None, None]) / np.sqrt(1 - correlation)
-    lower = 1 - chances @ special.ndtr(scores).prod(axis=-1)
+    above = special.ndtr(scores)
+    if deltas:
+        slopes = above.prod(axis=-1, keepdims=True) * np.exp(-(scores**2) / 2) / np.maximum(above, 1e-300)
+        slopes = np.tensordot(chances, slopes, 1) / (x * spread * np.sqrt(2 * np.pi * (1 - correlation)))
+        return (low - high) / 2 * (weights * np.exp(levels)) @ slopes
+    lower = 1 - chances @ above.prod(axis=-1)
     return (high - low) / 2 * weights @ (lower * np.exp(levels)) + strike - np.exp(high)
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from feynkac.model.covariance import totals
 from feynkac.model.frame import Frame
-from feynkac.model.local_rounding import leader
+from feynkac.model.local_rounding import common_width, leader
 from feynkac.model.outlook import Moments, Outlook
 from feynkac.model.rounding import soft_maximum
 from feynkac.model.sights import Sight, Switches, look, spreads_of
@@ -16,6 +16,8 @@ from feynkac.problem.equation import Equation, Scalar, State
 
 # Scores are read through tanh, once for what is near and once for what is far.
 _REACHES = (0.5, 0.15)
+# In standard deviations.
+_COMMON_MOVES = (-2.0, -1.0, 0.0, 1.0, 2.5)
 
 
 class View(NamedTuple):
@@ -51,6 +53,8 @@ def view_of(outlook: Outlook, sight: Sight, frame: Frame, pooled: int) -> View:
         scores, widths = _scores(array, switch, spread), jnp.log(spread / typical)
         if array.size == pooled:
             own += [*jnp.tanh(jnp.array(reaches)[:, None] * scores), widths]
+        if array.role == "rivals" and array.heads < array.size:
+            features.append(_leaders_after_moves(scores, spread / common_width(spread)))
         if array.heads < array.size:
             scores, widths = extremes(scores), totals(widths) / len(widths)
         features += [jnp.tanh(jnp.array(reaches)[:, None] * scores), widths]
@@ -66,6 +70,12 @@ def _scores(array: Switches, switch: Array, spread: Array) -> Array:
     if array.role == "soft":
         return switch / jnp.sqrt(1 + spread * spread)
     return (switch - leader(switch, spread) if array.role == "rivals" else switch) / spread
+
+
+def _leaders_after_moves(scores: Array, spreads: Array) -> Array:
+    """Where the largest of some rivals stands if all move together, as correlated ones do. Another may then lead."""
+    standings = (scores + jnp.array(_COMMON_MOVES)[:, None]) * spreads
+    return jnp.log(totals(jnp.exp(jnp.clip(2 * standings, -70, 70)))) / 2
 
 
 def _levelled(value: Array) -> Array:

@@ -39,14 +39,14 @@ class Pooled(Multilevel):
         return self.size + self.components * _WIDTH * (self.own + 2 * _WIDTH)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        small = {"each": (self.own + 1 + self._shared, _WIDTH), "mixing": (_WIDTH, _WIDTH)}
+        small = {"each": (self.own + 1 + self._shared, _WIDTH), "mixing": (_WIDTH + self.own, _WIDTH)}
         return super().shapes() | small
 
     def initialise(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         arrays = super().initialise(rng)
         sizes: dict[str, Any] = {
             "each": np.repeat([self.own, 9 * self._shared], [self.own, 1 + self._shared])[:, None],
-            "mixing": _WIDTH,
+            "mixing": _WIDTH + self.own,
         }
         for name, fan_in in sizes.items():
             arrays[name] = (1.5 * rng.uniform(-1, 1, arrays[name].shape) / np.sqrt(fan_in)).astype(np.float32)
@@ -58,7 +58,7 @@ class Pooled(Multilevel):
         own = jnp.moveaxis(features[..., self._shared :].reshape(*leading, self.own, self.components), -1, 0)
         of_own, shift, of_shared = jnp.split(weights["each"], [self.own, self.own + 1])
         hidden = own @ of_own + (shared @ of_shared + shift[0])
-        logs = jnp.clip(jax.nn.silu(hidden) @ weights["mixing"], -30, 30)
+        logs = jnp.clip(jnp.concatenate([jax.nn.silu(hidden), own], axis=-1) @ weights["mixing"], -30, 30)
         means = jnp.full(self.components, 1 / self.components, logs.dtype) @ jnp.exp(logs).reshape(self.components, -1)
         pooled = jnp.log(means).reshape(*leading, _WIDTH)
         return super().forward(weights, jnp.concatenate([shared, pooled], axis=-1), training)

@@ -1,9 +1,7 @@
 """The defaults: from a problem's structure and a short pilot simulation to everything a run needs."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,10 +12,10 @@ from feynkac.estimation.checks import check_box
 from feynkac.estimation.costs import expected_jumps
 from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
-from feynkac.estimation.steps import SHARING, Tolerance, choose_steps, in_groups
+from feynkac.estimation.steps import SHARING, choose_steps, in_groups
 from feynkac.estimation.tails import check_labels
 from feynkac.model.box_forms import PaperForm
-from feynkac.model.features import Expanded, Raw
+from feynkac.model.features import Raw
 from feynkac.model.frame import Frame
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.local_form import LocalForm
@@ -27,17 +25,15 @@ from feynkac.networks.pooled import Pooled
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
-from feynkac.training.labels import LabelSource, network_seconds
+from feynkac.training.labels import LabelSource
 from feynkac.training.local_scales import Pilot
 from feynkac.training.maximum_principle import bounds_of_solution
 from feynkac.training.scales import fit_form
 from feynkac.training.settings import Settings
+from feynkac.training.sizes import bias_tolerance, sizes, sketch
 from feynkac.training.symmetry import exchangeable_components
 
 MAX_WEIGHTS = 100_000_000
-_FEWEST_PATHS = 32
-# The most that a label takes by the cost model, if its paths are dear. It leaves two minutes 20,000 steps or more.
-_SECONDS_A_LABEL = 3e-4
 # On the rate, for trained weights. More loses what they know, and less is slow to learn new ranges.
 _RATE_GOING_ON = 0.4
 # float32 has seven digits. An offset this many times the variation would leave too few of them.
@@ -133,10 +129,9 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
     steps, bias = _time_steps(task, simulator, in_all, points, rng)
     pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
-    network = start.network if start else _sketch(task, settings, pooled)
-    reuse, paths, batch = _sizes(task, settings, simulator, steps * simulator.seconds, network_seconds(network.work))
+    network = start.network if start else sketch(task, settings, pooled)
+    reuse, paths, batch, rate = sizes(task, settings, simulator, steps, network)
     labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
-    rate = settings.rate or task.hints.rate or 3.5e-3 * min(batch / 256, 1) ** 0.4
 
     source = LabelSource(equation, labels, batch, network.work, jax.device_count())
     drawn = source.draw(uniform_points, source.size, rng)
@@ -155,25 +150,8 @@ def _time_steps(
     """Also their bias, unless the user has chosen them or the scheme."""
     if fixed := settings.sde_steps or task.hints.sde_steps:
         return max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
-    found = choose_steps(simulator, points, _tolerance(simulator, task, settings), rng)
+    found = choose_steps(simulator, points, bias_tolerance(simulator, task, settings), rng)
     return found.count, None if settings.scheme else found.bias
-
-
-def _sizes(
-    task: Task, settings: Settings, simulator: Simulator, path_seconds: float, point_seconds: float
-) -> tuple[int, int, int]:
-    """The points that share their paths, the paths of a label, and the points of a batch."""
-    reuse = 2 ** round(math.log2(task.hints.reuse or _reuse(task, simulator, path_seconds)))
-    # Labels get a little more of the time than the network does.
-    balanced = 1.5 * point_seconds
-    # A solution of few inputs needs few points, and Sobol points gain more from one large label than from two small.
-    ample = _SECONDS_A_LABEL * min(_effort(settings) / 120, 1) * min(5 / task.features, 1) ** 2
-    affordable = reuse * max(balanced, ample / hardware.current().path_speed) / path_seconds
-    paths = 2 ** round(math.log2(task.hints.paths or np.clip(affordable, _FEWEST_PATHS, 256)))
-    # Where labels take longer than is balanced, smaller batches give the optimiser more steps for them.
-    each = np.clip(256 * balanced * reuse / (paths * path_seconds), 64, 256)
-    whole = 2 ** round(math.log2(each)) * hardware.current().batch * jax.device_count()
-    return reuse, paths, settings.batch or task.hints.batch or whole
 
 
 def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
@@ -182,55 +160,3 @@ def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
     if isinstance(network, Pooled) and isinstance(form, LocalForm):
         return replace(network, own=len(form.by_component.centres))
     return network
-
-
-def _sketch(task: Task, settings: Settings, pooled: int) -> AnyNetwork:
-    """The network, with about as many inputs as its form will give it."""
-    inputs = task.features if not pooled else Expanded(pooled=pooled).size(task) // 2 + 8
-    # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    width, levels = task.hints.width or _width(_effort(settings), inputs), 3 if inputs <= 64 else 2
-    if not pooled:
-        return Multilevel(2 * inputs + 2, width, levels, layout=settings.network)
-    return Pooled(2 * inputs + 6 * pooled, width, levels, layout=settings.network, components=pooled, own=6)
-
-
-def _width(effort: float, inputs: int) -> int:
-    if effort < 100 or inputs <= 5:
-        return 32
-    if effort >= 10_000 or (effort >= 250 and 32 < inputs <= 64):
-        return 96
-    return 48 if effort < 1000 else 64
-
-
-def _reuse(task: Task, simulator: Simulator, path_seconds: Any) -> Any:
-    """Points that differ only in a strike, a spot or the like share their paths, if those are dear."""
-    dear = _FEWEST_PATHS * path_seconds > network_seconds(25_000) / 4
-    # A path of one step costs little more than moving it to another start.
-    columns = task.equation.payoff_only_columns if simulator.unbiased else simulator.parts.sharing.columns
-    return np.where(dear & bool(columns.size and not task.hints.gives_form), 8, 1)
-
-
-def _effort(settings: Settings) -> float:
-    """The budget, in seconds of a laptop."""
-    device = hardware.current()
-    return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
-
-
-def _tolerance(simulator: Simulator, task: Task, settings: Settings) -> Tolerance:
-    """A bias that stays well under the scaled error that the run can reach."""
-    # Features that follow the equation do the work of many inputs.
-    inputs = task.features if task.hints.gives_form else min(task.features, 8)
-    # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs end at two or three times that.
-    unknowns = min(20 * inputs**2, 50_000)
-    # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
-    floor = float(np.clip(2.5e-4 * math.sqrt(120 / _effort(settings)) * max(1, inputs / 6), 3e-5, 3e-3))
-
-    def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
-        paths = settings.seconds * jax.device_count() / (steps * simulator.seconds)
-        # Where even the fewest paths are dearer than the network, it gets fewer steps and ends further off.
-        label_seconds = _FEWEST_PATHS * steps * simulator.seconds / _reuse(task, simulator, steps * simulator.seconds)
-        starved = np.maximum(label_seconds / network_seconds(25_000), 1)
-        allowed = np.hypot(floor * np.sqrt(starved), noise * np.sqrt(unknowns / paths))
-        return np.minimum(allowed, min(0.01, (settings.target or math.inf) / 4))
-
-    return tolerance
