@@ -12,7 +12,7 @@ from feynkac.estimation.simulator import Simulator
 from feynkac.estimation.steps import replicated
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 
-SECONDS = {"black-scholes-put": 120, "affine-basket-put": 600, "heat-paraboloid": 600, "heat-gaussian": 600}
+SECONDS = {"black-scholes-put": 120, "affine-basket-put": 300, "heat-paraboloid": 120, "heat-gaussian": 120}
 
 
 def references(problem, options, structured=True):

@@ -23,20 +23,26 @@ def heston(name, model, count):
     return 100 * np.mean(np.abs(np.nan_to_num(feynkac.market.price(model, trades)["implied_vol"]) - vols))
 
 
-def many_assets(name, model, count):
-    """The mean error over the mean price, with 50 assets."""
+def basket(name, model, count):
+    """The mean error over the mean price."""
     case = plain.Case(name, count / 256)
     return np.abs(model(**case.inputs) - case.truth).mean() / case.truth.mean()
 
 
-ERRORS = {"black-scholes": single_asset, "heston": heston, "asian": single_asset, "barrier": single_asset}
+ERRORS = {
+    "basket": basket,
+    "black-scholes": single_asset,
+    "heston": heston,
+    "asian": single_asset,
+    "barrier": single_asset,
+}
 
 
 def compare(name, options):
-    data, errors = feynkac.load_problem(name).to_dict(), {}
+    data, errors = feynkac.load_problem(name, {"d": 50} if name == "basket" else {}).to_dict(), {}
     for kind, problem in {"hinted": data, "plain": {key: data[key] for key in data if key != "training"}}.items():
         (path := harness.WORK / f"{name}-{kind}.toml").write_text(tomlkit.dumps(problem))
-        model, _ = harness.train(path, path.stem, "--time", 60 * options.scale)
+        model, _ = harness.train(path, path.stem, "--time", 45 * options.scale)
         errors[kind] = ERRORS[name](name, model, 256 if options.scale >= 0.05 else 16)
     harness.show(name, **errors, ratio=errors["plain"] / errors["hinted"])
 

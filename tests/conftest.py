@@ -14,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that both processes end together."""
+    items.sort(key=lambda item: (item.path.name != "test_benchmarks.py", item.path.parent.name != "training"))
+
+
 @pytest.fixture(scope="session")
 def put():
     return feynkac.train(feynkac.load_problem("black-scholes-put"), steps=3000)

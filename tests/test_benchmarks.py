@@ -34,6 +34,8 @@ def launch(folder, script, *arguments):
         ("uses", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
+        ("plain barrier", "barrier", "gamma_beside_barrier"),
+        ("hints black-scholes", "black-scholes", "ratio"),
         ("true_errors ruin", "ruin", "largest"),
     ],
 )

@@ -1,6 +1,7 @@
 """The sizes of work that suit the device that JAX uses. Nothing is timed, so that plans are repeatable."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -59,6 +60,11 @@ def compiler_options(light: bool = False, side_by_side: bool = False) -> dict[st
     if side_by_side and CORES == WORKERS:
         wanted["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
+def quick_to_compile(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for what runs so little that optimising its code would cost more than it saves."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @cache

@@ -44,11 +44,14 @@ class Kernel:
         light = parts.effects_order == UNBIASED and parts.scheme.light
         light = light and not parts.equation.events and "inside" not in parts.equation.terms
         compile = partial(jax.jit, static_argnames=("turned", "reuse"))
-        options = hardware.compiler_options(light)
-        self.means = compile(partial(self._run, _mean), compiler_options=hardware.compiler_options(light, True))
+        alone, side_by_side = (hardware.compiler_options(light, shared) for shared in (False, True))
+        values = partial(self._run, lambda start, values, _: (start, values))
+        self.means = compile(partial(self._run, _mean), compiler_options=side_by_side)
         """Weighted means `[groups, points]`."""
-        self.values = compile(partial(self._run, lambda start, values, _: (start, values)), compiler_options=options)
+        self.values = compile(values, compiler_options=alone)
         """The initial function at the start `[groups, points]`, and each path's value `[groups, points, paths]`."""
+        self.values_over_box = compile(values, compiler_options=side_by_side)
+        """The same for a measurement on many points, whose calls keep every core busy."""
 
     def _run(
         self,

@@ -198,7 +198,8 @@ class Simulator:
         with precision(self.double):
             normals = sobol_noise.with_zeros(increments, layout.sets, layout.rows)
             arguments = points.astype(self.dtype, copy=False), normals, None, times.astype(self.dtype), counts
-            start, values = self._kernel.values(*arguments, turned=True, reuse=reuse)
+            kernel = self._kernel.values_over_box if points.shape[1] > reuse else self._kernel.values
+            start, values = kernel(*arguments, turned=True, reuse=reuse)
         return np.asarray(start)[:used], np.asarray(values)[:used]
 
     def labels(

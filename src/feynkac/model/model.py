@@ -37,6 +37,8 @@ Table = Mapping[str, ArrayLike] | Any
 
 # Batches are padded to one of these, since each new size is compiled anew.
 _BATCHES = (1, 128, 2048)
+# Second derivatives with no more work than this take far longer to compile than to compute.
+_FEW_NUMBERS = 4096
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -61,6 +63,7 @@ class Model:
         self.at_point: Callable[[Weights, Array], Array] = partial(solution, problem.task, form, network)
         """u from weights and one point, as a JAX function."""
         self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
+        self._few_hessians = hardware.quick_to_compile(partial(self._differentiate, 2))
 
     def __call__(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
         """u at inputs given by name, as a table, or both. Leading axes broadcast.
@@ -115,9 +118,11 @@ class Model:
         device = hardware.current()
         sizes = (*_BATCHES, _BATCHES[-1] * device.batch * device.memory)
         fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * device.memory]
+        few = len(points) <= _BATCHES[1] and len(points) * load <= _FEW_NUMBERS
 
         def run(batch: np.ndarray) -> Array:
-            return self._mapped[len(positions)](self.weights, batch, *map(np.ravel, positions))
+            function = self._few_hessians if len(positions) == 2 and few else self._mapped[len(positions)]
+            return function(self.weights, batch, *map(np.ravel, positions))
 
         return in_batches(run, points, sizes=fitting, threads=True).reshape(len(points), *shape)
 

@@ -45,7 +45,9 @@ class Descent:
         compile = partial(jax.jit, compiler_options=hardware.compiler_options(side_by_side=True))
         self._advance = compile(self._chunk)
         self._read = compile(partial(jax.lax.map, jax.vmap(partial(plan.form.read, task))))
-        self._predict = jax.jit(lambda weights, points, readings: self._values(weights, points, readings, False)[0])
+        self._predict = hardware.quick_to_compile(
+            lambda weights, points, readings: self._values(weights, points, readings, False)[0]
+        )
 
     def initial_state(self, start: Weights | None = None) -> State:
         network = self.plan.network
@@ -54,7 +56,7 @@ class Descent:
             {name: arrays[name] for name in part} for part in (network.shapes(), network.statistics_shapes())
         )
         with precision(False):
-            optimiser = jax.jit(self._optimiser.init)(weights)
+            optimiser = hardware.quick_to_compile(self._optimiser.init)(weights)
         return jax.device_put(State(weights, statistics, optimiser, weights, np.float32(np.inf), np.float32(1)))
 
     def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:

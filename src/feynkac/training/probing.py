@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 
+from feynkac.hardware import quick_to_compile
 from feynkac.precision import precision
 
 
 def over_points(function: Callable[[Any], Any], points: Any) -> Any:
-    """In double precision. It runs only once, so the code is not worth optimising."""
+    """In double precision."""
     with precision(True):
-        compiled = jax.jit(jax.vmap(function), compiler_options={"xla_backend_optimization_level": 0})
-        return jax.device_get(compiled(points))
+        return jax.device_get(quick_to_compile(jax.vmap(function))(points))

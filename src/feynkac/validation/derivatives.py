@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.estimation.steps import SHARING
+from feynkac.hardware import quick_to_compile
 from feynkac.model.accuracy import EARLY_SHARE, DerivativeErrors
 from feynkac.model.model import Model
 from feynkac.precision import precision
@@ -90,7 +91,7 @@ def _directional(function: Callable[[Array], Array], points: np.ndarray, along: 
         return jnp.stack(jax.jvp(lambda at: jax.jvp(function, (at,), (direction,))[1], (point,), (direction,)))
 
     with precision(True):
-        return np.asarray(jax.jit(jax.vmap(both, out_axes=1))(points, along.astype(float)))
+        return np.asarray(quick_to_compile(jax.vmap(both, out_axes=1))(points, along.astype(float)))
 
 
 def _differences(values: np.ndarray, places: np.ndarray) -> np.ndarray:

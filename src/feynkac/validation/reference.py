@@ -66,7 +66,8 @@ def exact_values(problem: Problem, points: np.ndarray) -> np.ndarray:
 class SimulatedReference:
     """Many paths at the steps that the best scheme needs, corrected by coupled paths at finer steps.
 
-    Where coupled paths drift apart, that correction is noisier than what it corrects. All paths then take finer steps.
+    Where coupled paths drift apart, that correction is noisier than what it corrects. All paths then take both grids,
+    of which the finer has twice the steps.
     """
 
     def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
@@ -114,7 +115,8 @@ class SimulatedReference:
 
     def __call__(self, points: np.ndarray, paths: int) -> Reference:
         started = time.perf_counter()
-        grids = [_FINER * self.steps, self.steps]
+        ratio = 2 if self._all_fine else _FINER
+        grids = [ratio * self.steps, self.steps]
         sample = self._sample(points, paths, grids if self._all_fine else grids[1:])
         means = sample.means.reshape(-1, REPLICATES, len(points))
         values, variance = mean_and_variance(means[0])
@@ -122,7 +124,7 @@ class SimulatedReference:
         squared_bias = np.zeros_like(values)
         if not self.simulator.unbiased:
             means = means if self._all_fine else self.means(points, max(paths // 8, self.fewest_paths), grids)
-            bias = StepBias.of(means, _FINER, self.order)
+            bias = StepBias.of(means, ratio, self.order)
             if not self._all_fine:
                 values, variance = values + bias.gaps[0], variance + bias.noise[0] ** 2
             squared_bias = bias.squared_of_second
@@ -136,7 +138,7 @@ class SimulatedReference:
         self.seconds_a_path = (time.perf_counter() - started) / (len(points) * paths)
         if not (self.simulator.unbiased or self._all_fine) and paths > self.fewest_paths:
             self._all_fine = bool(np.sum(bias.noise[0] ** 2) > _LOOSE * mean_and_variance(means[1])[1].sum())
-            self.seconds_a_path *= 3 if self._all_fine else 1
+            self.seconds_a_path *= 2 if self._all_fine else 1
         return Reference(values, np.sqrt(variance), squared_bias, unseen)
 
     def affordable(self, points: int, seconds: float) -> int:
