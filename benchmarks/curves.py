@@ -41,8 +41,13 @@ def curve(name, problem, references):
             position, arrays = read_checkpoint(path, problem, {})
             descent = descent or Descent(problem.task, position.plan, recipe_for(position.settings), Team(), 1)
             state = jax.tree.unflatten(jax.tree.structure(descent.initial_state()), arrays)
+            weights = state.average | state.statistics
+            readings = {
+                label: jax.tree.map(lambda each: each[0], descent.read(points[None]))
+                for label, (points, _) in references.items()
+            }
             errors = {
-                label: paper_error(descent.predict(state.average | state.statistics, points), truth)
+                label: paper_error(descent.predict(weights, points, readings[label]), truth)
                 for label, (points, truth) in references.items()
             }
             rows.append({"seconds": position.seconds, **errors})

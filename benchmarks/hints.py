@@ -42,7 +42,7 @@ def compare(name, options):
     data, errors = feynkac.load_problem(name, {"d": 50} if name == "basket" else {}).to_dict(), {}
     for kind, problem in {"hinted": data, "plain": {key: data[key] for key in data if key != "training"}}.items():
         (path := harness.WORK / f"{name}-{kind}.toml").write_text(tomlkit.dumps(problem))
-        model, _ = harness.train(path, path.stem, "--time", 45 * options.scale)
+        model, _ = harness.train(path, path.stem, "--time", 40 * options.scale)
         errors[kind] = ERRORS[name](name, model, 256 if options.scale >= 0.05 else 16)
     harness.show(name, **errors, ratio=errors["plain"] / errors["hinted"])
 

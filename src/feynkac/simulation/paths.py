@@ -21,7 +21,7 @@ from feynkac.simulation.schemes import choose_scheme
 from feynkac.simulation.schemes.exact import Straight
 from feynkac.simulation.sharing import Sharing
 from feynkac.simulation.stepping import Path, Stepper
-from feynkac.simulation.structure import Structure
+from feynkac.simulation.structure import Structure, union
 from feynkac.simulation.survival import Survival, find_thresholds
 
 Result = TypeVar("Result")
@@ -70,10 +70,12 @@ class Parts:
 
 
 def _integrates(equation: Equation, structure: Structure) -> bool:
-    """Whether `initial` reads a state that has no noise, and whose drift reads another."""
+    """Whether `initial` reads a state that only adds others up: it has no noise, and no coefficient reads it."""
     rows = enumerate(zip(equation.owners, structure.drift, structure.diffusion, strict=True))
-    reads = equation.terms["initial"].reads
-    return any(name in reads and not noise.degrees and drift.states & ~(1 << i) for i, (name, drift, noise) in rows)
+    reads, read = equation.terms["initial"].reads, union([*structure.drift, *structure.diffusion]).states
+    return any(
+        name in reads and drift.states and not noise.degrees and not read >> i & 1 for i, (name, drift, noise) in rows
+    )
 
 
 class Follower:

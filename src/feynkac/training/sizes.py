@@ -35,9 +35,13 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
     # Which of many components leads is learnt from rare arrangements of them. That takes many steps on many
     # different points, and quiet labels help little.
     eager = isinstance(network, Pooled) and _has_rivals(task)
-    reuse = _power_of_2(hints.reuse or min(_reuse(task, simulator, path_seconds), 2 if eager else 8))
     # Labels get a little more of the time than the network does.
-    balanced = 1.5 * reuse * network_seconds(network.work) / path_seconds
+    alone = 1.5 * network_seconds(network.work) / path_seconds
+    # Many inputs take many different points too, so those share paths only if they must.
+    spread_thin = not isinstance(network, Pooled) and task.features > 16 and alone >= 2 * _FEWEST_PATHS
+    most_reuse = 2 if eager else 8
+    reuse = _power_of_2(hints.reuse or (1 if spread_thin else min(_reuse(task, simulator, path_seconds), most_reuse)))
+    balanced = reuse * alone
     paths = min(balanced, _MOST_PATHS * (1 if reuse == 1 else 2))
     if not simulator.unbiased:
         # A solution of few inputs needs few points, and Sobol points gain more from one large label than from two.
