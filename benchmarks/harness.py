@@ -47,7 +47,8 @@ def command(*arguments: object) -> Run:
     ):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    # The shortest runs may learn nothing, which is a result like any other.
+    if status and "This model is no better than" not in output:
         raise SystemExit(f"{' '.join(words[2:])} failed; see {WORK / 'log'}")
     return Run(output, time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
