@@ -29,7 +29,7 @@ def launch(folder, script, *arguments):
         ("families affine-basket-put --seeds 1", "affine-basket-put, median", "euler25"),
         ("recipes black-scholes-put ablation", "black-scholes-put-sooner", "uniform"),
         ("speed", "one call", "ratio"),
-        ("markets", "heston, whole box, worth over 1e-4", "mean_vol_points"),
+        ("markets prices fit_speed", "heston, whole box, worth over 1e-4", "mean_vol_points"),
         ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
         ("uses", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
