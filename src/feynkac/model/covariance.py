@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from feynkac.problem.equation import Equation
+
 Gradients = Float[Array, "functions states"]
 
 _FEW = 8
@@ -29,6 +31,14 @@ class Factored(NamedTuple):
     """A vector stands for a diagonal."""
     correlation: Array | None = None
     """A matrix, or one number for every pair."""
+
+    @classmethod
+    def of(cls, equation: Equation, diffusion: Array, correlation: Array | None) -> "Factored":
+        """From the values of these two coefficients, in any of the shapes that an equation allows."""
+        factor = diffusion if diffusion.ndim == 2 else jnp.broadcast_to(diffusion, (equation.dimension,))
+        if correlation is not None and correlation.ndim and 0 < len(equation.noisy) < equation.dimension:
+            factor = factor[:, None] * np.eye(equation.dimension)[:, equation.noisy]
+        return cls(factor, correlation)
 
     def scaled(self, factors: Any) -> "Factored":
         """Of the state times one number, or times one for each component."""

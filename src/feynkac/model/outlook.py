@@ -271,12 +271,9 @@ class Outlook:
             return Factored(jnp.sqrt(jnp.asarray(self.variances.tolist())))
         factor = self._averaged("diffusion", equation.terms["diffusion"], state, elapsed, length)
         factor = jnp.where(jnp.isfinite(factor), factor, 0.0)
-        factor = factor if factor.ndim == 2 else jnp.broadcast_to(factor, state.shape)
         if "correlation" in equation.terms:
             correlation = self._averaged("correlation", equation.terms["correlation"], state, elapsed, length)
-            if correlation.ndim and 0 < len(equation.noisy) < len(state):
-                factor = factor[:, None] * np.eye(len(state))[:, equation.noisy]
-        return Factored(factor, correlation)
+        return Factored.of(equation, factor, correlation)
 
     def _set(self, event: Event, moments: Moments, elapsed: Scalar, times: Scalar) -> Moments:
         """The event, this many times in a row. Only a state that is added to changes more than once."""

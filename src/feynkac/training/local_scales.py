@@ -84,11 +84,11 @@ def tends_to(rounded: np.ndarray, initial: np.ndarray) -> bool:
 def _reaches(equation: Equation, structure: Structure, kinked: bool) -> Iterator[Reach]:
     """From the fullest down. A kink in a coefficient would become one in the model, where u has none."""
     terms = [term for key, term in equation.written.items() if key.startswith(_DYNAMICS)]
+    has_curves = any(term.calls(curves.FUNCTIONS) for term in terms)
     # Curves and events gain more from being followed than such kinks cost.
-    too_rough = kinked and not equation.events and not any(term.calls(curves.FUNCTIONS) for term in terms)
+    too_rough = kinked and not equation.events and not has_curves
     if all(map(is_stored, terms)) and not too_rough and not any(term.calls(["floor"]) for term in terms):
         moves = any(row.degrees for row in structure.drift) or bool(equation.events)
-        has_curves = any(term.calls(curves.FUNCTIONS) for term in terms)
         if separate(structure.drift) and not equation.events and not (has_curves and equation.dimension <= 8):
             yield "separate"
         elif equation.dimension <= (_MOST_COUPLED_WITH_EVENTS if equation.events else _MOST_COUPLED):

@@ -82,13 +82,11 @@ def _readings(equation: Equation, scope: Scope, direction: Array, moved: Array) 
     def read(term: Any) -> Array:
         return jnp.asarray(term(scope, noting), float)
 
-    terms, factor, correlation = equation.terms, read(equation.terms["diffusion"]), None
-    factor = factor if factor.ndim == 2 else jnp.broadcast_to(factor, direction.shape)
-    if "correlation" in terms:
-        correlation = read(terms["correlation"])
-        if correlation.ndim and 0 < len(equation.noisy) < equation.dimension:
-            factor = factor[:, None] * np.eye(equation.dimension)[:, equation.noisy]
-    by_state = [equation.drift(scope, noting), Factored(factor, correlation).times(direction[None])[0]]
+    terms = equation.terms
+    noise = Factored.of(
+        equation, read(terms["diffusion"]), read(terms["correlation"]) if "correlation" in terms else None
+    )
+    by_state = [equation.drift(scope, noting), noise.times(direction[None])[0]]
     by_state.append(equation.stack({name: read(start) for name, start in equation.starts.items()}))
     by_state += [event.state_after(scope, noting) for event in equation.events]
     numbers = [term for key, term in terms.items() if key not in ("drift", "diffusion", "correlation")]
