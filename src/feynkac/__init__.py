@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from feynkac import cache  # noqa: F401 (it notes the time, before any other module is read)
 from feynkac.cores import reserve_threads
 from feynkac.forks import watch_forks
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from feynkac.analysis.uncertainty import Uncertainty, uncertainty
     from feynkac.errors import FeynkacError, NumericalError
     from feynkac.estimation.monte_carlo import Estimate, simulate
+    from feynkac.explorer.start import explore
     from feynkac.model.accuracy import Accuracy
     from feynkac.model.export.writing import export
     from feynkac.model.model import Model, load_model
@@ -35,6 +37,7 @@ _MODULES = {
     "analysis.sobol": ("Sensitivity", "sensitivity"),
     "analysis.uncertainty": ("Uncertainty", "uncertainty"),
     "errors": ("FeynkacError", "NumericalError"),
+    "explorer.start": ("explore",),
     "model.accuracy": ("Accuracy",),
     "model.export.writing": ("export",),
     "model.model": ("Model", "load_model"),
@@ -63,6 +66,7 @@ __all__ = [
     "Sensitivity",
     "Uncertainty",
     "calibrate",
+    "explore",
     "export",
     "list_problems",
     "load_model",

@@ -1,3 +1,3 @@
-from feynkac.cli import main
+from feynkac.cli import run
 
-main()
+run()

@@ -1,6 +1,7 @@
 """From what callers give as arrays to floats, without reading anything as a number that is not one."""
 
 import datetime
+import math
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,16 @@ def as_floats(name: str, value: ArrayLike) -> np.ndarray:
             raise TypeError("these are dates or time deltas; divide a time delta by your unit, such as 365 days")
         if kind == "c":
             raise TypeError("they are complex")
-        return np.ma.filled(array.astype(float, copy=False), np.nan)
+        array = array.astype(float, copy=False)
+        return array if type(array) is np.ndarray else np.ma.filled(array, np.nan)
     except (TypeError, ValueError) as error:
         raise FeynkacError(f"{name} must hold real numbers: {error}") from error
 
 
 def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
     """As `as_floats`, with every entry finite."""
+    if isinstance(value, float) and math.isfinite(value):
+        return np.array(value)
     array = as_floats(name, value)
     if not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()
@@ -45,3 +49,7 @@ def _has_mask(value: Any) -> bool:
 def _stacked(value: Any) -> Any:
     """Nested lists as one masked array. NumPy's own conversion drops the masks within them."""
     return np.ma.stack([_stacked(item) for item in value]) if isinstance(value, list | tuple) else np.ma.asarray(value)
+
+
+def rms(values: np.ndarray) -> float:
+    return math.sqrt(np.mean(np.square(values)))

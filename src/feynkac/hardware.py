@@ -31,6 +31,9 @@ GPU = Hardware(path_speed=200, network_speed=30, batch=8, memory=16, vector=512)
 # Generously, what one CPU's sizes hold at once, with all worker threads busy.
 _BYTES_OF_CPU_SIZES = 2 * 2**30
 
+QUICK_TO_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+"""Options for what runs so little that optimising its code would cost more than it saves."""
+
 
 def current() -> Hardware:
     return CPU if jax.default_backend() == "cpu" else _own_gpu()
@@ -63,8 +66,7 @@ def compiler_options(light: bool = False, side_by_side: bool = False) -> dict[st
 
 
 def quick_to_compile(function: Callable[..., Any]) -> Any:
-    """`jax.jit` for what runs so little that optimising its code would cost more than it saves."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    return jax.jit(function, compiler_options=QUICK_TO_COMPILE)
 
 
 @cache

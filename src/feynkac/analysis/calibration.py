@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from feynkac.analysis.diagnosis import IGNORANCE, diagnose, lack_of_fit
 from feynkac.analysis.fitting import Fit, solution_for
 from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
-from feynkac.arrays import as_numbers
+from feynkac.arrays import as_numbers, rms
+from feynkac.display import Block, Displayed
 from feynkac.errors import FeynkacError, abridge, suggest
-from feynkac.model.accuracy import align
-from feynkac.model.model import Model, Table
+from feynkac.frames import Table, as_mapping
+from feynkac.model.model import Model
 from feynkac.names import match_names, split_names
 from feynkac.options import check_whole
-from feynkac.validation.reference import rms
 
 log = logging.getLogger("feynkac")
 
@@ -37,7 +37,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Displayed):
     parameters: dict[str, Parameter]
     rmse: float
     rmse_simulated: float | None
@@ -54,30 +54,22 @@ class Calibration:
     """Observed less fitted."""
     posterior: Posterior | None
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         rows = [["", "value", "stderr", "from the model"]]
         rows += [
             [name, f"{p.value:.8g}", f"{p.stderr:.2g}", f"{p.model_stderr:.2g}"] for name, p in self.parameters.items()
         ]
-        parts = [align(rows), f"RMSE {self.rmse:.4g} on {len(self.residuals):,} rows"]
+        misses = f"RMSE {self.rmse:.4g} on {len(self.residuals):,} rows"
         if self.rmse_simulated is not None:
-            parts[-1] += f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
+            misses += f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
+        parts: list[Block] = [rows, misses]
         if self.posterior:
             rows = [["posterior", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
             for name, m in self.posterior.parameters.items():
-                rows.append(
-                    [
-                        name,
-                        f"{m.mean:.6g}",
-                        f"{m.sd:.2g}",
-                        f"{m.low:.6g}",
-                        f"{m.high:.6g}",
-                        f"{m.r_hat:.3f}",
-                        f"{m.ess:.0f}",
-                    ]
-                )
-            parts.append(align(rows))
-        return "\n\n".join([*parts, *self.warnings])
+                figures = f"{m.mean:.6g} {m.sd:.2g} {m.low:.6g} {m.high:.6g} {m.r_hat:.3f} {m.ess:.0f}"
+                rows.append([name, *figures.split()])
+            parts.append(rows)
+        return [*parts, *self.warnings]
 
 
 @overload
@@ -107,7 +99,7 @@ def calibrate(  # type: ignore[misc]
     `group`, each value of that column is a data set of its own, and the result is a dict. `check` simulates
     at the fitted parameters. `place` words a row's position in messages.
     """
-    box = model.problem.box
+    box, table = model.problem.box, as_mapping(table)
     if posterior:
         require_sampler()
     given = box.assign(box.merge(table, at or {}))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from feynkac.analysis.fitting import Fit
 
@@ -75,7 +75,7 @@ def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:
     error, rmse = 3 * surface.error, math.sqrt(np.mean(residuals**2))
     if fit.sd is not None:
         chi_square, freedom = np.sum((residuals / np.hypot(fit.sd, error)) ** 2), max(count - unknowns, 1)
-        if special.chdtrc(freedom, chi_square) < _RARE:
+        if scipy.special.chdtrc(freedom, chi_square) < _RARE:
             return f"the residuals are {math.sqrt(chi_square / freedom):.3g} times as large as sd allows"
         return None
     if rmse < 2 * error:
@@ -94,7 +94,7 @@ def lack_of_fit(fit: Fit, residuals: np.ndarray, at_bound: bool) -> str | None:
     if freedom < 3:
         pinned = count <= unknowns or (at_bound and explained > rest)
         return f"the best fit still misses by {rmse:.3g}" if pinned else None
-    chance = special.fdtrc(terms.shape[1], freedom, explained * freedom / (terms.shape[1] * max(rest, 1e-300)))
+    chance = scipy.special.fdtrc(terms.shape[1], freedom, explained * freedom / (terms.shape[1] * max(rest, 1e-300)))
     if chance < _RARE and explained > count * error**2:
         return f"the residuals follow a pattern in the inputs, of size {math.sqrt(explained / count):.3g}"
     return None

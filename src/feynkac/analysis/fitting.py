@@ -1,20 +1,21 @@
 """Weighted least squares through a model, in float64, with the unknowns scaled to the unit cube."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import least_squares
-from scipy.stats import qmc
 
+from feynkac.analysis.least_squares import Optimum, least_squares
 from feynkac.batches import in_batches
-from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.model.model import Model
+from feynkac.networks.protocol import Weights
 from feynkac.problem.box import Box
+from feynkac.programs import Program
 
 # Candidates for each start, and the most rows that rank them.
 _CANDIDATES, _RANKING_ROWS = 8, 64
@@ -22,10 +23,6 @@ _BATCHES = [2**power for power in range(5, 13)]
 _CHECK_PATHS = 8192
 # As a share of each range. Most of a descent's steps polish its last digits, which once for each optimum is enough.
 _SAME_OPTIMUM = 5e-3
-
-
-class _KnownOptimum(Exception):
-    """A descent has come to where an earlier one ended."""
 
 
 class Surface(Protocol):
@@ -39,8 +36,8 @@ class Surface(Protocol):
     misfit: str
     """How to say that it does not explain the data."""
     can_simulate: bool
-    with_gradients: Any
-    """Compiled: many points → their values and gradients."""
+    with_gradients: Program
+    """Many points → rows of the value and its gradient."""
 
     def value(self, point: Array) -> Array:
         """At one point, in JAX."""
@@ -49,6 +46,10 @@ class Surface(Protocol):
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The truth by Monte Carlo, and its standard errors."""
+
+
+def with_gradients(value: Callable[[Weights, Array], Array]) -> Callable[[Weights, Array], Array]:
+    return jax.vmap(lambda weights, point: jnp.hstack(jax.value_and_grad(value, 1)(weights, point)), (None, 0))
 
 
 class Solution:
@@ -60,7 +61,7 @@ class Solution:
         self.model, self.box, self.can_simulate = model, model.problem.box, model.problem.can_simulate
         self.error, self.deviation = model.measured().typical_error, model.measured().deviation
         self._weights: Any = {name: np.asarray(array, np.float64) for name, array in model.weights.items()}
-        self.with_gradients = jax.jit(jax.vmap(jax.value_and_grad(self.value)))
+        self.with_gradients = model.program("fit", with_gradients(model.at_point), self._weights)
 
     def value(self, point: Array) -> Array:
         return self.model.at_point(self._weights, point)
@@ -69,6 +70,8 @@ class Solution:
         return self.model.evaluate(points)
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        from feynkac.estimation.monte_carlo import simulate_points
+
         estimate = simulate_points(self.model.problem.equation, points, _CHECK_PATHS, rng=rng)
         return estimate.u, estimate.stderr
 
@@ -102,10 +105,7 @@ class Fit:
 
     def units(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `values`."""
-        box = self.surface.box
-        ends = np.array([values, box.low[self.positions], box.high[self.positions]])
-        scaled, low, high = np.log(ends, out=ends, where=box.log[self.positions])
-        return np.clip((scaled - low) / (high - low), 0, 1)
+        return self.surface.box.shares(values, self.positions)
 
     def stretch(self, unit: np.ndarray) -> np.ndarray:
         """The derivative of each unknown in its unit coordinate."""
@@ -118,11 +118,13 @@ class Fit:
 
     def linearise(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's values and their exact Jacobian in the unit coordinates."""
-        values, gradients = in_batches(self.surface.with_gradients, self.at(unit), sizes=_BATCHES)
-        return values, gradients[:, self.positions] * self.stretch(unit)
+        points = self.at(unit)
+        found = in_batches(self.surface.with_gradients, points, sizes=_BATCHES)
+        stretch = self.surface.box.stretch(points[0, self.positions], self.positions)
+        return found[:, 0], found[:, 1 + self.positions] * stretch
 
     def solve(self, starts: int, seed: int) -> list[np.ndarray]:
-        """As `descend`, from the best points of a Sobol sample."""
+        """As `descend`, from the best points of a Latin hypercube."""
         candidates = _candidates(len(self.positions), _CANDIDATES * starts, seed)
         rows = np.unique(np.linspace(0, len(self.points) - 1, _RANKING_ROWS).astype(int))
         trial = np.tile(self.points[rows], (len(candidates), 1, 1))
@@ -136,25 +138,21 @@ class Fit:
         """The distinct optima that these starts lead to, best first."""
         weights = self.weights / self.surface.deviation
 
-        @lru_cache(maxsize=1)
-        def both(unit: bytes) -> tuple[np.ndarray, np.ndarray]:
-            values, jacobian = self.linearise(np.frombuffer(unit))
+        def linearised(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, jacobian = self.linearise(unit)
             return weights * (values - self.observed), weights[:, None] * jacobian
 
-        def residuals(unit: np.ndarray) -> np.ndarray:
-            if any(np.abs(unit - result.x).max() < _SAME_OPTIMUM for result in results if result.success):
-                raise _KnownOptimum
-            return both(unit.tobytes())[0]
+        def known(unit: np.ndarray) -> bool:
+            return any(np.abs(unit - each.point).max() < _SAME_OPTIMUM for each in optima if each.settled)
 
-        results: list[Any] = []
+        optima: list[Optimum] = []
         for start in starts:
-            with suppress(_KnownOptimum):
-                results.append(
-                    least_squares(residuals, start, lambda u: both(u.tobytes())[1], (0, 1), gtol=1e-13, max_nfev=200)
-                )
-        return [result.x for result in sorted(results, key=lambda result: result.cost)]
+            if found := least_squares(linearised, start, known):
+                optima.append(found)
+        return [each.point for each in sorted(optima, key=lambda each: each.squares)]
 
 
-@lru_cache(maxsize=4)
 def _candidates(unknowns: int, count: int, seed: int) -> np.ndarray:
-    return qmc.Sobol(unknowns, rng=seed).random_base2((count - 1).bit_length())
+    rng = np.random.default_rng(seed)
+    strata = rng.permuted(np.tile(np.arange(count), (unknowns, 1)), axis=1).T
+    return (strata + rng.random(strata.shape)) / count

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import expit, logit
 
 from feynkac.analysis.fitting import Fit
 from feynkac.errors import FeynkacError
@@ -78,9 +78,12 @@ def sample_posterior(fit: Fit, optima: list[np.ndarray], spread: np.ndarray, noi
     starts = np.resize(optima, (_CHAINS, len(low))) + np.minimum(2 * spread, 0.1) * rng.normal(size=(_CHAINS, len(low)))
     with precision(True):
         run, keys = jax.jit(chain), jax.random.split(jax.random.key(seed), _CHAINS)
-        chains = [run(key, logit(np.clip(start, 1e-3, 1 - 1e-3))) for key, start in zip(keys, starts, strict=True)]
+        chains = [
+            run(key, scipy.special.logit(np.clip(start, 1e-3, 1 - 1e-3)))
+            for key, start in zip(keys, starts, strict=True)
+        ]
         draws, divergent = (np.array(part) for part in zip(*chains, strict=True))
-        draws = fit.values(expit(draws))
+        draws = fit.values(scipy.special.expit(draws))
         halves = np.concatenate(np.split(draws, 2, axis=1))
         r_hat = np.ravel(blackjax.diagnostics.potential_scale_reduction(halves))
         ess = np.ravel(blackjax.diagnostics.effective_sample_size(halves))

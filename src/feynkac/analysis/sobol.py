@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from feynkac.analysis.distributions import Distribution, scenario
-from feynkac.model.accuracy import align
+from feynkac.display import Block, Displayed
 from feynkac.model.model import Model
 from feynkac.options import check_whole
 from feynkac.validation.spot_checks import error_near
@@ -30,7 +30,7 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Sensitivity:
+class Sensitivity(Displayed):
     first_order: dict[str, Index]
     total: dict[str, Index]
     sd: float
@@ -41,7 +41,7 @@ class Sensitivity:
     outside: float
     """The share of the inputs' distribution that lies outside the trained box, and was left out."""
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         rows = [["", "first order", "total"]]
         rows += [[name, str(self.first_order[name]), str(index)] for name, index in self.total.items()]
         notes = [f"u has a standard deviation of {self.sd:.4g}; the model's error is {self.model_error:.2g}."]
@@ -49,7 +49,7 @@ class Sensitivity:
             notes.append(f"Below that error, so not to be told from none: {', '.join(self.below_model_error)}.")
         if self.outside:
             notes.append(f"{100 * self.outside:.2g}% of the distribution lies outside the box and is left out.")
-        return align(rows) + "\n\n" + "\n".join(notes)
+        return [rows, "\n".join(notes)]
 
 
 def sensitivity(

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import qmc
 
 from feynkac.analysis.distributions import Distribution, scenario
-from feynkac.model.accuracy import align
+from feynkac.display import Block, Displayed
 from feynkac.model.model import Model
 from feynkac.options import check_whole
 from feynkac.validation.spot_checks import error_near
@@ -24,7 +24,7 @@ class Histogram:
 
 
 @dataclass(frozen=True)
-class Uncertainty:
+class Uncertainty(Displayed):
     mean: float
     sd: float
     quantiles: dict[float, float]
@@ -37,7 +37,7 @@ class Uncertainty:
     """The share of the inputs' distribution that lies outside the trained box, and was left out."""
     samples: int
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         rows = [["mean", f"{self.mean:.8g}"], ["sd", f"{self.sd:.4g}"]]
         rows += [[f"{100 * level:g}% quantile", f"{value:.8g}"] for level, value in self.quantiles.items()]
         rows += [["model error", f"{self.model_error:.2g}"], ["outside the box", f"{100 * self.outside:.2g}%"]]
@@ -46,8 +46,8 @@ class Uncertainty:
             f"  {edge:>14.8g}  {'#' * round(40 * count / counts.max())}"
             for edge, count in zip(self.histogram.edges[::4], counts, strict=False)
         ]
-        note = "\n\nu varies less than the model's error, so this spread may be the network's own."
-        return align(rows) + "\n\n" + "\n".join(bars) + note * self.below_model_error
+        note = "u varies less than the model's error, so this spread may be the network's own."
+        return [rows, "\n".join(bars), *[note] * self.below_model_error]
 
 
 def uncertainty(

@@ -1,11 +1,15 @@
 """The `feynkac` command. Each subcommand imports what it needs, so that `--help` does not wait for JAX."""
 
+import gc
 import logging
+import os
 import sys
+import warnings
 
 import typer
 
-from feynkac.cli import analyses, export, market, models, queries
+from feynkac import cache
+from feynkac.cli import analyses, explore, export, market, models, queries
 from feynkac.errors import FeynkacError
 
 app = typer.Typer(
@@ -26,8 +30,25 @@ app.command()(analyses.calibrate)
 app.command()(analyses.uncertainty)
 app.command()(analyses.sensitivity)
 app.command()(analyses.plot)
+app.command()(explore.explore)
 app.add_typer(market.app, name="market")
 app.command()(export.export)
+
+
+def run() -> None:
+    """The command as a process of its own, which may set what a library must leave to its caller."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := cache.folder()):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # What cannot be read or written there is compiled anew.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # Importing and tracing make many objects, and little garbage.
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        cache.trim()
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:

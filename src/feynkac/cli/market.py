@@ -34,7 +34,7 @@ app = typer.Typer(help="Price and fit options in a desk's terms.", no_args_is_he
 
 Trades = Annotated[
     str | None,
-    Argument(metavar="[TRADES]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False),
+    Argument(metavar="[TRADES]", help="CSV, TSV, Parquet or a workbook, or - for standard input.", show_default=False),
 ]
 TermsAt = Annotated[
     list[str] | None, Option("--at", metavar="NAME=VALUE", help="One value for a term, as in right=call or rate=0.03.")
@@ -61,6 +61,7 @@ def price(
     trades: Trades = None,
     at: TermsAt = None,
     outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
+    greeks: Annotated[bool, Option(help="Without Greeks, prices take a fraction of the time.")] = True,
     simulate: Annotated[
         bool, Option("--simulate", help="Price every row by Monte Carlo, without Greeks. MODEL may be a problem.")
     ] = False,
@@ -89,10 +90,11 @@ def price(
 
     def answer_rows(table: Any, place: Any) -> Any:
         if loaded:
-            return pricing.price(loaded, table, outside=outside, place=place, **given)  # type: ignore[arg-type]
+            return pricing.price(loaded, table, greeks=greeks, outside=outside, place=place, **given)  # type: ignore[arg-type]
         return pricing.simulate(problem, table, paths=paths, tolerance=tolerance, seed=seed, place=place, **given)
 
-    names = [prefix + name for name in (pricing.SIMULATED if simulate else pricing.result_names(problem, outside))]
+    results = pricing.SIMULATED if simulate else pricing.result_names(problem, outside, greeks)
+    names = [prefix + name for name in results]
     table = None if source is None else read_trade_table(source, product, Dialect(sheet, decimal))
     answer_trades(table, given, names, answer_rows, output, as_json)
 

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from feynkac.tables.reading import Table
 
 TableFile = Annotated[
-    str | None, Argument(metavar="[TABLE]", help="CSV, TSV or a workbook, or - for standard input.", show_default=False)
+    str | None,
+    Argument(metavar="[TABLE]", help="CSV, TSV, Parquet or a workbook, or - for standard input.", show_default=False),
 ]
 Prefix = Annotated[str, Option(help="Put this in front of the results' column names.", show_default=False)]
 

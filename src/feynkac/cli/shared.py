@@ -23,7 +23,7 @@ def _writable(path: Path | None) -> Path | None:
 
 
 def _not_a_table(path: Path | None) -> Path | None:
-    if path is not None and path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+    if path is not None and path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
         raise FeynkacError(f"cannot write {path}: this result is text or JSON, not a table; name it .txt or .json")
     return _writable(path)
 
@@ -42,7 +42,8 @@ Output = Annotated[
     Path | None, Option("--output", "-o", callback=_not_a_table, help="Write here instead of to standard output.")
 ]
 TableOutput = Annotated[
-    Path | None, Option("--output", "-o", callback=_writable, help="Write to this .csv, .tsv, .xlsx or .json file.")
+    Path | None,
+    Option("--output", "-o", callback=_writable, help="Write to this .csv, .tsv, .xlsx, .parquet or .json file."),
 ]
 Picture = Annotated[Path | None, Option("--plot", callback=_picture, help="Also draw it, to .png, .svg or .pdf.")]
 SheetName = Annotated[

@@ -1,8 +1,7 @@
 """Monte Carlo estimates of u at given points, with an error that covers noise and time steps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from feynkac.estimation.measurement import REPLICATES
 from feynkac.estimation.refinement import MAX_PATHS, Refinement
 from feynkac.estimation.resolution import MAX_STEPS
 from feynkac.estimation.simulator import simulator_for
+from feynkac.frames import Table, indexed_like
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.equation import Equation
 from feynkac.problem.problem import Problem
@@ -39,7 +39,7 @@ class Estimate:
 
 def simulate(
     problem: Problem,
-    table: Mapping[str, ArrayLike] | Any = None,
+    table: Table = None,
     /,
     *,
     paths: int | None = None,
@@ -62,7 +62,8 @@ def simulate(
     found = simulate_points(
         equation, flat, paths, tolerance, np.random.default_rng(check_whole("seed", seed, 0)), scheme, sde_steps
     )
-    return Estimate(*(column.reshape(points.shape[:-1]) for column in vars(found).values()))
+    shape = points.shape[:-1]
+    return Estimate(*(indexed_like(table, column.reshape(shape), [name]) for name, column in vars(found).items()))
 
 
 def simulate_points(

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.display import Block, Displayed
 from feynkac.errors import FeynkacError
-from feynkac.market.desk import Desk, desk_for, over_rows
-from feynkac.market.greeks import models_of
+from feynkac.frames import Table
+from feynkac.market.desk import Desk, desk_for, models_of, over_rows
 from feynkac.market.pricing import complain, read_trades
 from feynkac.market.products.base import point_of
 from feynkac.market.terms import Place, by_index
-from feynkac.model.accuracy import align
-from feynkac.model.model import Model, Table
+from feynkac.model.model import Model
 from feynkac.options import check_whole
 from feynkac.problem.sampling import uniform_points
 
@@ -36,19 +36,19 @@ class Violations:
 
 
 @dataclass(frozen=True)
-class ArbitrageCheck:
+class ArbitrageCheck(Displayed):
     ladders: int
     monotonicity: Violations
     """Of neighbouring strikes: a call must not rise, and a put must not fall."""
     convexity: Violations
     """Of three neighbouring strikes."""
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         kinds = {"monotonicity": self.monotonicity, "convexity": self.convexity}
         rows = [["", "tested", "violations", "worst / strike"]]
         rows += [[name, f"{v.tested:,}", f"{v.violations:,}", f"{v.worst:.1e}"] for name, v in kinds.items()]
-        places = [f"\nWorst {name}: {found.where}" for name, found in kinds.items() if found.where]
-        return "\n".join([f"On {self.ladders:,} ladders of up to {_RUNGS} strikes:\n", align(rows), *places])
+        places = [f"Worst {name}: {found.where}" for name, found in kinds.items() if found.where]
+        return [f"On {self.ladders:,} ladders of up to {_RUNGS} strikes:", rows, *places]
 
 
 def check(
@@ -64,8 +64,8 @@ def check(
     if table is None and not terms:
         rungs = _random_ladders(desk, check_whole("ladders", ladders, 1, MAX_LADDERS), rng)
     else:
-        trades, _ = read_trades(desk, table, terms, place)
-        check_whole("the number of trades", len(trades), 1, MAX_LADDERS)
+        rows = read_trades(desk, table, terms, place)
+        trades = rows.piece(0, check_whole("the number of trades", len(rows), 1, MAX_LADDERS))
         points = desk.points(trades)[0]
         for row, column in np.argwhere(model.problem.box.outside(points))[:1]:
             raise FeynkacError(f"{place(row)}: {complain(model.problem, points[row], column)}")

@@ -12,8 +12,9 @@ from jax import Array
 
 from feynkac.batches import in_batches
 from feynkac.model.rounding import normal_cdf
+from feynkac.programs import Program
 
-_NEWTON_STEPS = 14
+_MOST_STEPS = 14
 _AT_ONCE = 1024
 
 
@@ -25,23 +26,31 @@ def _symmetric(distance: Array, spread: Array) -> tuple[Array, Array]:
 
 
 def total_vol(log_strike: Array, value: Array) -> Array:
-    """vol · √t, or NaN if no volatility gives this value. It can be differentiated once."""
+    """vol · √t of one option, or NaN if no volatility gives this value. It can be differentiated once."""
     # Not abs, whose slope at 0 must agree with the side that callers take for out of the money there.
     distance, target = jnp.where(log_strike < 0, -log_strike, log_strike), jnp.log(value) - log_strike / 2
-
-    def newton(spread: Array, distance: Array, target: Array) -> Array:
-        found, slope = _symmetric(distance, spread)
-        return spread - (jnp.log(found) - target) * found / slope
-
-    # The value's logarithm is concave, so Newton's steps rise to the root from any start below it.
     far, goal = jax.lax.stop_gradient((distance, target))
+    possible = goal < -far / 2
+
+    def halley(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """On the value's logarithm. That is concave, so the steps rise to the root from any start below it."""
+        spread, _, count = state
+        found, slope = _symmetric(far, spread)
+        newton = (goal - jnp.log(found)) * found / slope
+        bend = far * far / spread**3 - spread / 4 - slope / found
+        step = newton / jnp.maximum(1 + newton * bend / 2, 0.5)
+        return spread + step, jnp.abs(step) / spread, count + 1
+
     start = jnp.maximum(jnp.exp(goal) * math.sqrt(2 * math.pi), far / jnp.sqrt(-2 * goal))
-    spread = jax.lax.fori_loop(0, _NEWTON_STEPS, lambda _, spread: newton(spread, far, goal), start)
-    last = newton(spread, distance, target)
-    return jnp.where((goal < -far / 2) & (jnp.abs(last - spread) < 1e-6 * spread), last, jnp.nan)
+    state = start, jnp.where(possible, jnp.ones_like(start), 0), jnp.int32(0)
+    spread, _, _ = jax.lax.while_loop(lambda state: (state[1] > 3e-3) & (state[2] < _MOST_STEPS), halley, state)
+    # A last step of Newton's carries the derivatives.
+    found, slope = _symmetric(distance, spread)
+    last = spread - (jnp.log(found) - target) * found / slope
+    return jnp.where(possible & (jnp.abs(last - spread) < 1e-6 * spread), last, jnp.nan)
 
 
-_total_vols = jax.jit(total_vol)
+_total_vols = Program(lambda _, *columns: jax.vmap(total_vol)(*columns), (), "total vols", quick_up_to=_AT_ONCE)
 
 
 def implied_vols(log_strike: np.ndarray, value: np.ndarray, maturity: np.ndarray) -> np.ndarray:

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from feynkac.analysis.calibration import Calibration, default_starts, judge
 from feynkac.analysis.fitting import Fit
+from feynkac.display import Block
 from feynkac.errors import FeynkacError, suggest
+from feynkac.frames import Table
 from feynkac.market.exercise import check_exercise
 from feynkac.market.outliers import Outlier, far_from_fit, worst_spike
 from feynkac.market.quotes import Dropped, Quotes, rows_by_maturity
 from feynkac.market.smile import Smile, smile_for
-from feynkac.model.accuracy import align
-from feynkac.model.model import Model, Table
+from feynkac.model.model import Model
 from feynkac.options import check_positive, check_whole
 
 # Which strikes the box covers can depend on the parameters. Quotes may come back for this many fits, then only go.
@@ -69,16 +70,14 @@ class MarketFit(Calibration):
             for rows in self.rows_by_maturity()
         ]
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         rows = [["expiry", "maturity", "forward", "discount", "quotes", "RMSE"]]
         rows += [
             [e.expiry, f"{e.maturity:.4f}", f"{e.forward:.6g}", f"{e.discount:.4f}", f"{e.quotes}", f"{e.rmse:.3f}"]
             for e in self.expiries
         ]
-        parts = [f"Errors are in vol points.\n\n{align(rows)}", super().__str__()]
-        if self.quotes.dropped:
-            parts.insert(1, f"Dropped:\n{_tally(self.quotes)}")
-        return "\n\n".join(parts)
+        dropped = [f"Dropped:\n{_tally(self.quotes)}"] if self.quotes.dropped else []
+        return ["Errors are in vol points.", rows, *dropped, *super().blocks()]
 
 
 def fit(

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.market.desk import Desk, desk_for, over_rows, vanilla_model
+from feynkac.market.desk import Desk, over_rows
 from feynkac.market.products.base import Product, Values
-from feynkac.model.model import Model
 
 
 def greek_names(product: Product) -> list[str]:
@@ -21,56 +20,41 @@ def greek_names(product: Product) -> list[str]:
     return [*(name + end for name in ("delta", "gamma", "vega") for end in ends), "time_decay", "rate_sensitivity"]
 
 
-def models_of(model: Model) -> list[Model]:
-    """One for each leg."""
-    return [model, *([vanilla_model()] if desk_for(model.problem).product.vanilla else [])]
+def differentiate(
+    product: Product, price: Callable[[Values], tuple[Array, Any]], trade: Values
+) -> tuple[list[Array], Any]:
+    """The Greeks of one trade in the order of their names, and what `price` gives beside the price."""
 
+    def moved_price(spot: Array, vol: Array, time: Array, rate: Array) -> tuple[Array, Any]:
+        moved, factor = product.aged(product.bumped({**trade, "spot": spot, "rate": rate}, vol), time)
+        value, beside = price(moved)
+        return factor * value, beside
 
-def greeks(model: Model, trades: np.ndarray) -> np.ndarray:
-    """`[trades, names]`."""
-    return _over_trades(desk_for(model.problem), _of_model(model), trades)
+    def gradient(spot: Array) -> tuple[tuple[Array, ...], Any]:
+        unmoved = spot, jnp.zeros_like(spot), jnp.zeros(()), trade["rate"]
+        return jax.grad(moved_price, (0, 1, 2, 3), has_aux=True)(*unmoved)
+
+    def along(unit: Array) -> tuple[Array, Any]:
+        first, second, beside = jax.jvp(gradient, (spot,), (unit,), has_aux=True)
+        return jnp.vdot(unit, second[0]), (first, beside)
+
+    spot = jnp.asarray(trade["spot"])
+    over_assets = jax.vmap(along, out_axes=(0, None))
+    gamma, ((delta, *others), beside) = over_assets(jnp.eye(spot.size)) if spot.ndim else along(jnp.ones(()))
+    return [delta, gamma, *others], beside
 
 
 def certain_greeks(desk: Desk, trades: np.ndarray) -> np.ndarray:
-    """The same for trades with no time or no volatility left. On the strike itself there are none."""
-    return _over_trades(desk, _of_certainty(desk), trades)
-
-
-def _over_trades(desk: Desk, function: Callable[[np.ndarray], Any], trades: np.ndarray) -> np.ndarray:
-    return over_rows(function, trades, most=max(1, 512 // max(desk.terms.terms["spot"].assets, 1)))
-
-
-@lru_cache(maxsize=8)
-def _of_model(model: Model) -> Callable[[np.ndarray], Any]:
-    desk, models = desk_for(model.problem), models_of(model)
-
-    def price(trade: Values) -> Array:
-        legs = zip(models, desk.points_of(trade), strict=True)
-        return desk.bounded(trade, jnp.stack([leg.at_point(leg.weights, point) for leg, point in legs]))
-
-    return jax.jit(jax.vmap(lambda flat: _differentiate(desk.product, price, desk.terms.box.unpack(flat))))
+    """`[trades, names]`, where no time or no volatility is left. On the strike itself there are none."""
+    return over_rows(_of_certainty(desk), trades, most=max(1, 512 // max(desk.terms.terms["spot"].assets, 1)))
 
 
 @lru_cache(maxsize=8)
 def _of_certainty(desk: Desk) -> Callable[[np.ndarray], Any]:
     def of_trade(flat: Array) -> Array:
         trade, product = desk.terms.box.unpack(flat), desk.product
-        found = _differentiate(product, product.certain_price, trade)
+        found = jnp.hstack(differentiate(product, lambda moved: (product.certain_price(moved), None), trade)[0])
         # The inner choice turns −0 into 0.
         return jnp.where(product.certain_gain(trade) == 0, jnp.nan, jnp.where(found == 0, 0.0, found))
 
     return jax.jit(jax.vmap(of_trade))
-
-
-def _differentiate(product: Product, price: Callable[[Values], Array], trade: Values) -> Array:
-    def moved_price(spot: Array, vol: Array, time: Array, rate: Array) -> Array:
-        moved, factor = product.aged(product.bumped({**trade, "spot": spot, "rate": rate}, vol), time)
-        return factor * price(moved)
-
-    def gradient(spot: Array) -> tuple[Array, ...]:
-        return jax.grad(moved_price, (0, 1, 2, 3))(spot, jnp.zeros_like(spot), jnp.zeros(()), trade["rate"])
-
-    spot = jnp.asarray(trade["spot"])
-    (delta, *others), change = jax.linearize(gradient, spot)
-    gamma = jax.vmap(lambda unit: jnp.vdot(unit, change(unit.reshape(spot.shape))[0]))(jnp.eye(spot.size))
-    return jnp.concatenate([jnp.ravel(part) for part in (delta, gamma, *others)])

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import siegelslopes
 
 from feynkac.errors import abridge
+from feynkac.market.lines import robust_line
 from feynkac.market.quotes import Quotes
 
 # Far is this many robust standard deviations of the residuals, and no less than this many vol points.
@@ -58,7 +58,7 @@ def worst_spike(quotes: Quotes, residuals: np.ndarray) -> int | None:
         offsets, values = offsets[near], residuals[others[near]]
         if len(set(offsets)) < _FEWEST_NEIGHBOURS:
             continue
-        slope, expected = siegelslopes(values, offsets)
+        slope, expected = robust_line(offsets, values)
         # A smile's bend shows in the neighbours' own misses, and counts for more the further a quote lies beyond them.
         reach = 1 if offsets.min() < 0 < offsets.max() else (2 + 3 * np.abs(offsets).min() / np.ptp(offsets)) ** 2
         doubt = reach * _deviation(np.abs(values - expected - slope * offsets))

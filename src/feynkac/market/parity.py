@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
-from scipy.stats import siegelslopes
+import scipy
+
+from feynkac.market.lines import robust_line
 
 # Parity is read on strikes within this share of the forward, as spreads widen deep in the money.
 _NEAR, _FEWEST_PAIRS, _MOST_PAIRS = 0.15, 4, 200
@@ -42,7 +43,7 @@ class Pairs:
         distance = np.abs(strikes / np.median(strikes + gaps) - 1)
         for _ in range(2):
             near = np.argsort(distance)[: np.clip((distance < _NEAR).sum(), _FEWEST_PAIRS, _MOST_PAIRS)]
-            discount = -siegelslopes(gaps[near], strikes[near]).slope
+            discount = -robust_line(strikes[near], gaps[near])[0]
             if not 0.01 < discount < 2:
                 return math.nan, math.nan
             forward = np.median(strikes[near] + gaps[near] / discount)
@@ -76,12 +77,12 @@ class Pairs:
         squares, freedom = np.sum((self.gaps - curve)[kept] ** 2), kept.sum() - self._degree - 1
         bend = np.abs(curve - self._fitted(1, kept))[kept]
         ratio = bend @ bend / (self._degree - 1) / max(squares / freedom, 1e-300)
-        chance = special.fdtrc(self._degree - 1, freedom, ratio)
+        chance = scipy.special.fdtrc(self._degree - 1, freedom, ratio)
         beyond_spreads, within_them = ((bend > share * allowed[kept]).sum() >= 2 for share in (1, _OF_A_SPREAD))
         real = (chance < _RARE and within_them) or (chance < _UNUSUAL and beyond_spreads and self.slack.any())
         # The other explanation, with as many unknowns: a straight line and a few more bad quotes.
         if real:
-            slope, intercept = siegelslopes(self.gaps, self.strikes)
+            slope, intercept = robust_line(self.strikes, self.gaps)
             misses = np.sort((self.gaps - intercept - slope * self.strikes) ** 2)
             real = squares < 2 * misses[: kept.sum() - self._degree + 1].sum()
         return math.sqrt(squares / freedom), float(bend.max()) if real else 0.0

@@ -6,90 +6,55 @@ from typing import Any
 
 import numpy as np
 
+from feynkac.batches import Rows
 from feynkac.errors import FeynkacError
-from feynkac.estimation.monte_carlo import simulate_points
-from feynkac.market.black import implied_vols
+from feynkac.frames import Table, as_mapping, indexed_like
 from feynkac.market.conditions import check_agreement, check_conditions
 from feynkac.market.desk import Desk, desk_for
-from feynkac.market.greeks import certain_greeks, greek_names, greeks, models_of
+from feynkac.market.greeks import certain_greeks, greek_names
 from feynkac.market.products import product_for
 from feynkac.market.terms import Place, by_index
-from feynkac.model.model import Model, Outside, Table
+from feynkac.market.valuation import valuation_for
+from feynkac.model.model import Model, Outside
 from feynkac.options import check_choice, check_positive, check_whole
 from feynkac.problem.problem import Problem
 
-Results = dict[str, np.ndarray]
+Estimator = Callable[[np.ndarray, Place], np.ndarray]
+"""Trades, and the wording of each one's place → `[trades, results]`."""
 
 SIMULATED = ("price", "implied_vol", "stderr")
-# As a share of the forward. The network's error is relative far from the money, but no label resolves less.
-_LEAST_TIME_VALUE = 1e-7
+_NUMBERS_AT_ONCE = 2**18
 
 
-def result_names(problem: Problem, outside: str) -> list[str]:
+def result_names(problem: Problem, outside: str, greeks: bool) -> list[str]:
     simulated = ["stderr"] if outside == "simulate" else []
-    return ["price", "implied_vol", *greek_names(product_for(problem)), "model_error", *simulated]
+    return ["price", "implied_vol", *(greek_names(product_for(problem)) if greeks else []), "model_error", *simulated]
 
 
 def price(
-    model: Model, table: Table = None, /, *, outside: Outside = "error", place: Place = by_index, **terms: Any
+    model: Model,
+    table: Table = None,
+    /,
+    *,
+    greeks: bool = True,
+    outside: Outside = "error",
+    place: Place = by_index,
+    **terms: Any,
 ) -> dict[str, np.ndarray]:
     """Price trades, given by name, as a table, or both. Leading axes broadcast.
 
-    The result has `price`, `implied_vol`, the Greeks and `model_error`, the model's RMS error over its box in the
+    The result has `price`, `implied_vol`, the `greeks` and `model_error`, the model's RMS error over its box in the
     trade's currency. A trade outside the box is refused, unless `outside` asks for "nan" or to "simulate" it,
     which gives `stderr` and no Greeks. `place` words a row's position in messages.
     """
     if not isinstance(model, Model):
         raise FeynkacError(f'price takes a Model, such as load_model("heston") gives, not {type(model).__name__}')
     check_choice("outside", outside, ("error", "nan", "simulate"))
-    desk = desk_for(model.problem)
-    trades, shape = read_trades(desk, table, terms, place)
-    names = result_names(model.problem, outside)
-    results = _answer(desk, trades, names, partial(_from_model, model, outside), place)
-    return {name: column.reshape(shape)[()] for name, column in results.items()}
-
-
-def _answer(
-    desk: Desk, trades: np.ndarray, names: Sequence[str], estimate: Callable[[np.ndarray, Place], Results], place: Place
-) -> Results:
-    """These results: exact for the trades whose outcome is certain, and from `estimate` for the others."""
-    certain = desk.is_certain(trades)
-    results = {name: np.full(len(trades), np.nan) for name in names}
-    if (rows := np.flatnonzero(~certain)).size:
-        for name, column in estimate(trades[rows], lambda row: place(rows[row])).items():
-            results[name][rows] = column
-    if certain.any():
-        known: dict[str, Any] = {"price": desk.certain_prices(trades[certain]), "model_error": 0.0, "stderr": 0.0}
-        if "time_decay" in names:
-            known |= dict(zip(greek_names(desk.product), certain_greeks(desk, trades[certain]).T, strict=True))
-        for name in known.keys() & results.keys():
-            results[name][certain] = known[name]
-    return results
-
-
-def _from_model(model: Model, outside: Outside, trades: np.ndarray, place: Place) -> Results:
-    desk, models = desk_for(model.problem), models_of(model)
-    points = desk.points(trades)
-    misses = [leg.problem.box.outside(each) for leg, each in zip(models, points, strict=True)]
-    beyond = np.flatnonzero(np.concatenate(misses, axis=1).any(axis=1))
-    if outside == "error" and beyond.size:
-        row, leg = beyond[0], 0 if misses[0][beyond[0]].any() else 1
-        cause = complain(desk.problems[leg], points[leg][row], int(misses[leg][row].argmax()))
-        raise FeynkacError(f'{place(row)}: {cause}; set outside to "simulate" or "nan", or train on a wider range')
-
-    values = np.column_stack([leg.evaluate(each) for leg, each in zip(models, points, strict=True)])
-    settled = desk.settle(trades, values)
-    results = {"price": settled["price"], "implied_vol": _implied_vols(desk, trades, settled, 0.0)}
-    results |= dict(zip(greek_names(desk.product), greeks(model, trades).T, strict=True))
-    results["model_error"] = np.abs(settled["slopes"]) @ [leg.measured().typical_error for leg in models]
-    for column in results.values():
-        column[beyond] = np.nan
-    if outside == "simulate":
-        results["stderr"] = np.full(len(trades), np.nan)
-        rng = np.random.default_rng(0)
-        for name, column in _simulate(desk, None, None, rng, trades[beyond], lambda row: place(beyond[row])).items():
-            results[name][beyond] = column
-    return results
+    desk, names = desk_for(model.problem), result_names(model.problem, outside, bool(greeks))
+    trades, estimate = read_trades(desk, table, terms, place), partial(_from_model, model, bool(greeks), outside)
+    # A simulation uses all cores by itself.
+    most = len(trades) if outside == "simulate" else _NUMBERS_AT_ONCE >> len(desk.terms.box.columns).bit_length()
+    return _answer(desk, table, trades, most, names, estimate, place)
 
 
 def simulate(
@@ -110,21 +75,59 @@ def simulate(
     if not isinstance(problem, Problem):
         raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")
     desk, rng = desk_for(problem), np.random.default_rng(check_whole("seed", seed, 0))
-    trades, shape = read_trades(desk, table, terms, place)
-    found = _answer(desk, trades, SIMULATED, partial(_simulate, desk, paths, tolerance, rng), place)
-    return {name: column.reshape(shape)[()] for name, column in found.items()}
+    trades = read_trades(desk, table, terms, place)
+    return _answer(desk, table, trades, len(trades), SIMULATED, partial(_simulate, desk, paths, tolerance, rng), place)
 
 
-def read_trades(desk: Desk, table: Table, terms: Mapping[str, Any], place: Place) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The trades as rows, and the shape that they came in."""
-    trades = desk.terms.gather(table, terms, place)
-    rows, own = trades.reshape(-1, trades.shape[-1]), desk.terms.box.positions
+def read_trades(desk: Desk, table: Table, terms: Mapping[str, Any], place: Place) -> Rows:
+    table, own = as_mapping(table), desk.terms.box.positions
+    trades = desk.terms.rows(table, terms, place)
     if table is not None:
         check_conditions(table, desk.product.features, own, place)
         for term in desk.terms.terms.values():
             if term.words:
-                check_agreement(table, term, rows[:, own[term.name]], own, place)
-    return rows, trades.shape[:-1]
+                check_agreement(table, term, trades.column(own[term.name].item()), own, place)
+    return trades
+
+
+def _answer(
+    desk: Desk, table: Table, trades: Rows, most: int, names: Sequence[str], estimate: Estimator, place: Place
+) -> dict[str, np.ndarray]:
+    """These results: exact for the trades whose outcome is certain, and from `estimate` for the others."""
+
+    def of_piece(piece: np.ndarray, first: int) -> np.ndarray:
+        certain = desk.is_certain(piece)
+        if len(piece) and not certain.any():
+            return estimate(piece, lambda row: place(first + row))
+        results = np.full((len(piece), len(names)), np.nan)
+        if (rows := np.flatnonzero(~certain)).size:
+            results[rows] = estimate(piece[rows], lambda row: place(first + rows[row]))
+        if certain.any():
+            known: dict[str, Any] = {"price": desk.certain_prices(piece[certain]), "model_error": 0.0, "stderr": 0.0}
+            if "time_decay" in names:
+                known |= dict(zip(greek_names(desk.product), certain_greeks(desk, piece[certain]).T, strict=True))
+            for index, name in enumerate(names):
+                results[certain, index] = known.get(name, np.nan)
+        return results
+
+    found = trades.answered(of_piece, most)
+    return {name: indexed_like(table, found[..., index][()], [name]) for index, name in enumerate(names)}
+
+
+def _from_model(model: Model, greeks: bool, outside: Outside, trades: np.ndarray, place: Place) -> np.ndarray:
+    desk, (results, beyond) = desk_for(model.problem), valuation_for(model, greeks)(trades)
+    if outside == "error" and beyond.any():
+        row = int(beyond.argmax())
+        for problem, (point,) in zip(desk.problems, desk.points(trades[[row]]), strict=True):
+            for position in np.flatnonzero(problem.box.outside(point))[:1]:
+                remedy = 'set outside to "simulate" or "nan", or train on a wider range'
+                raise FeynkacError(f"{place(row)}: {complain(problem, point, position)}; {remedy}")
+    if outside == "simulate":
+        results, rows = np.column_stack([results, np.full(len(trades), np.nan)]), np.flatnonzero(beyond)
+        if rows.size:
+            found = _simulate(desk, None, None, np.random.default_rng(0), trades[rows], lambda row: place(rows[row]))
+            results[rows[:, None], [0, 1, -1]] = found
+    return results
 
 
 def complain(problem: Problem, point: np.ndarray, position: int) -> str:
@@ -138,20 +141,11 @@ def complain(problem: Problem, point: np.ndarray, position: int) -> str:
     )
 
 
-def _implied_vols(
-    desk: Desk, trades: np.ndarray, settled: dict[str, np.ndarray], stderr: np.ndarray | float
-) -> np.ndarray:
-    """NaN where the product has none, or where the time value is lost in the error."""
-    if "time_value" not in settled:
-        return np.full(len(trades), np.nan)
-    value, least = settled["time_value"], np.maximum(3 * stderr / settled["unit"], _LEAST_TIME_VALUE)
-    maturity = trades[:, desk.terms.box.locate("maturity")]
-    return implied_vols(settled["log_strike"], np.where(value > least, value, np.nan), maturity)
-
-
 def _simulate(
     desk: Desk, paths: int | None, tolerance: float | None, rng: np.random.Generator, trades: np.ndarray, place: Place
-) -> dict[str, np.ndarray]:
+) -> np.ndarray:
+    from feynkac.estimation.monte_carlo import simulate_points
+
     legs = list(zip(desk.problems, desk.points(trades), strict=True))
     # The price is linear in each u, once a vanilla is above its bound.
     slopes = np.abs(desk.settle(trades, np.full((len(trades), len(legs)), 1e9))["slopes"])
@@ -159,6 +153,6 @@ def _simulate(
     estimates = [
         simulate_points(problem.equation, points, paths, allowed, rng, place=place) for problem, points in legs
     ]
-    settled = desk.settle(trades, np.column_stack([estimate.u for estimate in estimates]))
     stderr = np.linalg.norm(slopes * np.column_stack([estimate.stderr for estimate in estimates]), axis=1)
-    return dict(zip(SIMULATED, [settled["price"], _implied_vols(desk, trades, settled, stderr), stderr], strict=True))
+    settled = desk.settle(trades, np.column_stack([estimate.u for estimate in estimates]), stderr)
+    return np.column_stack([settled["price"], settled["implied_vol"], stderr])

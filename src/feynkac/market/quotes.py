@@ -9,6 +9,7 @@ import numpy as np
 
 from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError, abridge
+from feynkac.frames import Table, as_mapping
 from feynkac.market.black import implied_vols
 from feynkac.market.conditions import check_conditions
 from feynkac.market.exercise import check_exercise, check_symbols, refuse_american
@@ -27,7 +28,6 @@ from feynkac.market.terms import (
     dividend,
     words_of,
 )
-from feynkac.model.model import Table
 from feynkac.names import match_names
 
 QUOTED = ("implied_vol", "price", "bid", "ask")
@@ -88,6 +88,7 @@ class Quotes:
         whose symbols or prices show them to be American are refused.
         """
         check_exercise(exercise)
+        table = {} if table is None else as_mapping(table)
         given = _columns(table)
         quoted = next((names for names in (["implied_vol"], ["bid", "ask"], ["price"]) if given.keys() >= {*names}), [])
         if not quoted:
@@ -95,7 +96,7 @@ class Quotes:
         as_vols = quoted == ["implied_vol"]
         forwards = _forward_source(given, as_vols)
         terms = Terms([STRIKE, replace(MATURITY, low=-100), *([] if as_vols else [RIGHT]), *forwards.terms])
-        rows = np.atleast_2d(terms.gather(table, {}, place))
+        rows = np.atleast_2d(terms.rows(table, {}, place).whole())
         if len(rows) > MAX_QUOTES:
             raise FeynkacError(f"there are {len(rows):,} quotes; the limit is {MAX_QUOTES:,}")
         known = dict(zip(terms.box.columns, rows.T, strict=True))
@@ -178,8 +179,6 @@ def _forward_source(given: dict[str, Any], as_vols: bool) -> _ForwardSource:
 
 
 def _columns(table: Table) -> dict[str, Any]:
-    if not hasattr(table, "keys"):
-        raise FeynkacError(f"quotes are a DataFrame or a dict of arrays, not {type(table).__name__}")
     names = match_names(table, {*NUMERIC, "right", "expiry"})
     return {name: table[label] for label, name in zip(table, names, strict=True) if name}
 

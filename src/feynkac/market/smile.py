@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.analysis.fitting import with_gradients
+from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
-from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.market.black import implied_vols, total_vol, vega
 from feynkac.market.desk import over_rows
 from feynkac.market.products import product_for
 from feynkac.market.products.base import point_of
 from feynkac.market.products.european import European
 from feynkac.model.model import Model
+from feynkac.networks.protocol import Weights
 from feynkac.problem.box import Box, Input
 
 _CHECK_PATHS = 2**15
@@ -41,8 +43,8 @@ class Smile:
         )
         self.deviation = 20.0
         self.can_simulate = True
-        self.with_gradients = jax.jit(jax.vmap(jax.value_and_grad(self.value)))
-        self._legs = jax.jit(jax.vmap(self._leg))
+        self.with_gradients = model.program("smile", with_gradients(self._value), model.weights)
+        self._legs = model.program("smile's legs", lambda _, points: jax.vmap(self._leg)(points), (), 128)
         self._time_values = jax.jit(jax.vmap(lambda at, u: product.time_value(model.problem.box.unpack(at), u)))
 
     def _leg(self, point: Array) -> Array:
@@ -51,19 +53,24 @@ class Smile:
 
     def legs(self, points: np.ndarray) -> np.ndarray:
         """The same points in the model's own inputs."""
-        return over_rows(self._legs, points, most=128)
+        return in_batches(self._legs, points, sizes=[128])
 
     def value(self, point: Array) -> Array:
+        return self._value(self.model.weights, point)
+
+    def _value(self, weights: Weights, point: Array) -> Array:
         """Beyond the box's strikes, the smile is flat. The caller drops the quotes that end up there."""
         box, leg = self.model.problem.box, self._leg(point)
         leg = jnp.where(leg < box.low.copy(), box.low.copy(), jnp.where(leg > box.high.copy(), box.high.copy(), leg))
-        log_strike, value = self.product.time_value(box.unpack(leg), self.model.at_point(self.model.weights, leg))
+        log_strike, value = self.product.time_value(box.unpack(leg), self.model.at_point(weights, leg))
         return 100 * total_vol(log_strike, jnp.maximum(value, _LEAST_VALUE)) / jnp.sqrt(leg[0])
 
     def evaluate(self, points: np.ndarray) -> np.ndarray:
-        return over_rows(self.with_gradients, points, most=128)[0]
+        return in_batches(self.with_gradients, points, sizes=[128])[:, 0]
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        from feynkac.estimation.monte_carlo import simulate_points
+
         legs = self.legs(points)
         estimate = simulate_points(self.model.problem.equation, legs, _CHECK_PATHS, rng=rng, reuse=True)
         log_strike, value = over_rows(self._time_values, legs, estimate.u)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feynkac.batches import Rows
 from feynkac.errors import FeynkacError, abridge
 from feynkac.names import match_names
 from feynkac.problem.box import Box, Input
@@ -37,6 +38,11 @@ class Term:
     default: float | None = None
     misnomer: str = "(?!)"
     """A pattern for labels that may have been meant for this term. Beside one, the default is not taken."""
+
+    def allows(self, values: np.ndarray) -> bool:
+        if values.size == 1:
+            return self.low <= values.item() <= self.high
+        return bool(((self.low <= values) & (values <= self.high)).all())
 
     def complain(self, column: str, value: float) -> str:
         least = "above 0" if self.low == 1 / _HUGE else f"at least {self.low:g}"
@@ -69,14 +75,17 @@ def as_cells(column: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(column), np.array(None), cells) if np.ma.isMaskedArray(column) else cells
 
 
-def read_words(term: Term, cells: Any, place: Place) -> np.ndarray:
+def read_words(term: Term, cells: Any, place: Place) -> Any:
     words = term.words or {}
+    if isinstance(cells, str) and cells in words:
+        return float(words[cells])
     known, given = {plain_word(word): number for word, number in words.items()}, as_cells(cells)
-    distinct = {cell: known.get(plain_word(cell), math.nan) for cell in set(map(str, given.flat))}
-    numbers = np.array([distinct[str(cell)] for cell in given.flat], float)
+    texts = list(map(str, given.flat))
+    distinct = {text: known.get(plain_word(text), math.nan) for text in set(texts)}
+    numbers = np.fromiter(map(distinct.__getitem__, texts), float, len(texts))
     for row in np.flatnonzero(np.isnan(numbers))[:1]:
         choices = " or ".join(word for word in words if len(word) > 1)
-        raise FeynkacError(f"{place(row)}: {term.name} must be {choices}, not {str(given.flat[row])[:40]!r}")
+        raise FeynkacError(f"{place(row)}: {term.name} must be {choices}, not {texts[row][:40]!r}")
     return numbers.reshape(given.shape)
 
 
@@ -95,13 +104,12 @@ class Terms:
         """The labels under which a table holds numbers."""
         return {label for label in self.box.positions if label not in self.terms or not self.terms[label].words}
 
-    def gather(self, table: Any, named: Mapping[str, Any], place: Place) -> np.ndarray:
-        """Trades `[..., columns]`. In a table, a column named after an array serves all its assets."""
-        values = self.box.merge(table, named)
-        labels = [] if table is None else [str(label) for label in table]
-        others = [
-            label for label, name in zip(labels, match_names(labels, self.box.positions), strict=True) if not name
-        ]
+    def rows(self, table: Any, named: Mapping[str, Any], place: Place) -> Rows:
+        """The trades. In a table, a column named after an array serves all its assets."""
+        values, others = self.box.merge(table, named), []
+        if table is not None:
+            names = match_names(table, self.box.positions)
+            others = [str(label) for label, name in zip(table, names, strict=True) if not name]
         for name, term in self.terms.items():
             if term.assets and name in values and name not in named and np.ndim(values[name]) == 1:
                 values |= dict.fromkeys(self.box.inputs[name].columns, values.pop(name))
@@ -113,21 +121,25 @@ class Terms:
                         f"the column {label} names no asset: there are {term.assets}, {name}_0 to "
                         f"{name}_{term.assets - 1}; for another number, train or simulate with --set d=NUMBER"
                     )
-        given = self.box.assign(values)
         for name, term in self.terms.items():
-            if term.default is not None and given.keys().isdisjoint(self.box.positions[name].flat):
+            if term.default is not None and values.keys().isdisjoint([name, *self.box.columns[self.box.slices[name]]]):
                 for label in (label for label in others if re.search(term.misnomer, words_of(label))):
                     raise FeynkacError(
                         f"there is no column {name}, but there is {label}; rename it, or give {name} too"
                     )
                 values[name] = term.default
-        trades = self.box.gather(values)
-        flat = trades.reshape(-1, trades.shape[-1])
-        low, high = np.array([[term.low, term.high] for term in self.of_column]).T
-        for row, column in np.argwhere((flat < low) | (flat > high))[:1]:
-            cause = self.of_column[column].complain(self.box.columns[column], flat[row, column])
-            raise FeynkacError(f"{place(row)}: {cause}")
+        trades = self.box.rows(values)
+        if not all(self.of_column[part.start].allows(array) for part, array in trades.blocks):
+            trades.answered(lambda piece, first: self._checked(piece, lambda row: place(first + row)), 4096)
         return trades
+
+    def _checked(self, trades: np.ndarray, place: Place) -> np.ndarray:
+        """Refuse the first trade with a term out of its range."""
+        low, high = np.array([[term.low, term.high] for term in self.of_column]).T
+        for row, column in np.argwhere((trades < low) | (trades > high))[:1]:
+            cause = self.of_column[column].complain(self.box.columns[column], trades[row, column])
+            raise FeynkacError(f"{place(row)}: {cause}")
+        return trades[:, :0]
 
     def describe(self, trade: np.ndarray) -> str:
         def entry(column: str, term: Term, value: float) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from feynkac.display import Block, Displayed
 from feynkac.errors import abridge
 
 EARLY_SHARE = 0.05
@@ -63,7 +64,7 @@ class DerivativeErrors:
 
 
 @dataclass(frozen=True)
-class Accuracy(Errors):
+class Accuracy(Errors, Displayed):
     """Errors on uniform points, with those on structured points and those of derivatives."""
 
     structured: Structured
@@ -123,19 +124,11 @@ class Accuracy(Errors):
         worst = max(self.worst_points + self.structured.worst_points, key=lambda point: point.error)
         return [*notes, f"Worst point: {worst.model:.6g} instead of {worst.reference:.6g} at {worst.where}"]
 
-    def __str__(self) -> str:
+    def blocks(self) -> list[Block]:
         against = "the exact solution" if self.reference == "exact" else "a simulation with other noise and steps"
-        tables = [align(self.table()), *([align(self.derivative_table())] if self.derivatives else [])]
-        return "\n\n".join([f"Error on fresh points, against {against}:", *tables, "\n".join(self.notes())])
+        tables = [self.table(), *([self.derivative_table()] if self.derivatives else [])]
+        return [f"Error on fresh points, against {against}:", *tables, "\n".join(self.notes())]
 
 
 def _figure(value: float, bound: bool) -> str:
     return f"{'<= ' if bound else ''}{value:.2e}" if value else "0"
-
-
-def align(rows: list[list[str]]) -> str:
-    """Rows of text as columns: the first to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    )

@@ -1,8 +1,9 @@
 """A trained solution of a whole family."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -15,29 +16,30 @@ from pydantic import TypeAdapter, ValidationError
 
 from feynkac import hardware
 from feynkac.batches import in_batches
+from feynkac.display import as_html
 from feynkac.errors import FeynkacError, located
-from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.files import PathLike
 from feynkac.forks import check_not_forked
+from feynkac.frames import Table, indexed_like
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.form import solution
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.migration import from_format_1
 from feynkac.model.record import TrainingRecord
+from feynkac.names import derivative_name
 from feynkac.networks.protocol import Weights
 from feynkac.options import check_choice
 from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
+from feynkac.programs import Program
 
 Record = TypeVar("Record")
 Outside = Literal["error", "nan", "simulate"]
-Table = Mapping[str, ArrayLike] | Any
-"""A dict of arrays or a pandas DataFrame, keyed by inputs' or columns' names."""
 
 # Batches are padded to one of these, since each new size is compiled anew.
 _BATCHES = (1, 128, 2048)
-# Second derivatives with no more work than this take far longer to compile than to compute.
+# Up to this many numbers, compiling takes far longer than computing.
 _FEW_NUMBERS = 4096
 _SHIPPED = Path(__file__).with_name("shipped")
 
@@ -62,8 +64,7 @@ class Model:
         """Of the Python functions that it was trained with."""
         self.at_point: Callable[[Weights, Array], Array] = partial(solution, problem.task, form, network)
         """u from weights and one point, as a JAX function."""
-        self._mapped = [jax.jit(partial(self._differentiate, order)) for order in range(3)]
-        self._few_hessians = hardware.quick_to_compile(partial(self._differentiate, 2))
+        self._programs: dict[Any, Program] = {}
 
     def __call__(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
         """u at inputs given by name, as a table, or both. Leading axes broadcast.
@@ -83,6 +84,43 @@ class Model:
         for name in names:
             self.problem.box.locate_continuous(name)
         return partial(self._query, names)
+
+    def function(self, /, **inputs: ArrayLike) -> Array:
+        """u as a pure JAX function, for `jit`, `grad` and `vmap`. Outside the box, it and its derivatives are NaN.
+
+        It computes in JAX's current precision, which is single unless `jax_enable_x64` is set.
+        """
+        return self._function({name: jnp.asarray(value, float) for name, value in inputs.items()})
+
+    @cached_property
+    def _function(self) -> Callable[[Mapping[str, Array]], Array]:
+        box = self.problem.box
+
+        def at(point: Array) -> Array:
+            still = jax.lax.stop_gradient(point)
+            nearest = jnp.clip(box.snapped(still), box.low.copy(), box.high.copy()) + (point - still)
+            with jax.default_matmul_precision("highest"):
+                return self.at_point(self.weights, nearest) * jnp.where(box.outside(still).any(), jnp.nan, 1.0)
+
+        return jax.jit(lambda inputs: jnp.vectorize(at, signature="(n)->()")(box.gather_traced(inputs)))
+
+    def program(self, name: str, function: Callable[..., Array], weights: Any, quick_up_to: int = 0) -> Program:
+        """The one of this name, which stands for all that `function` does beside evaluating this model."""
+        if (name, quick_up_to) not in self._programs:
+            parts = [self.problem.to_dict(), asdict(self.network), asdict(self.form)]
+            identity = None if self.problem.equation.functions else [name, quick_up_to, *parts]
+            self._programs[name, quick_up_to] = Program(function, weights, identity, quick_up_to)
+        return self._programs[name, quick_up_to]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what has been compiled, and without arrays that belong to a device."""
+        names = "problem", "network", "form", "weights", "training", "accuracy", "fingerprints"
+        return {name: getattr(self, name) for name in names} | {"weights": jax.device_get(self.weights)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fingerprints = state.pop("fingerprints")
+        Model.__init__(self, **state)
+        self.fingerprints = fingerprints
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which replaces an older one only when it is whole."""
@@ -110,21 +148,22 @@ class Model:
         error = f", scaled error {self.accuracy.scaled_error:.1e}" if self.accuracy else ""
         return f"<Model of {', '.join(self.problem.box.inputs)}: {self.network.size:,} weights{error}>"
 
+    def _repr_html_(self) -> str:
+        training = f"{self.network.size:,} weights, trained for {self.training.seconds:.0f} s."
+        return as_html([*self.problem.blocks(), training, *(self.accuracy.blocks() if self.accuracy else [])])
+
     def evaluate(self, points: np.ndarray, *positions: np.ndarray) -> np.ndarray:
         """Values, or derivatives in the columns at one or two arrays of positions, with no check of the box."""
         shape = [size for part in positions for size in part.shape]
         # A Hessian carries a whole gradient for each of its columns.
         load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1)
-        device = hardware.current()
-        sizes = (*_BATCHES, _BATCHES[-1] * device.batch * device.memory)
-        fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * device.memory]
+        sizes = _batch_sizes()
+        fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * hardware.current().memory]
+        order, flat = len(positions), [np.ravel(part) for part in positions]
         few = len(points) <= _BATCHES[1] and len(points) * load <= _FEW_NUMBERS
-
-        def run(batch: np.ndarray) -> Array:
-            function = self._few_hessians if len(positions) == 2 and few else self._mapped[len(positions)]
-            return function(self.weights, batch, *map(np.ravel, positions))
-
-        return in_batches(run, points, sizes=fitting, threads=True).reshape(len(points), *shape)
+        program = self.program(f"order {order}", partial(self._differentiate, order), self.weights, few * _BATCHES[1])
+        found = in_batches(lambda batch: program(batch, *flat), points, sizes=fitting, threads=True)
+        return found.reshape(len(points), *shape)
 
     def guarded(
         self, points: np.ndarray, positions: list[np.ndarray], outside: str, place: Callable[[int], str]
@@ -145,6 +184,8 @@ class Model:
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
+            from feynkac.estimation.monte_carlo import simulate_points
+
             estimate = simulate_points(self.problem.equation, points[rows], place=lambda row: place(rows[row]))
             results[rows], stderr[rows] = estimate.u, estimate.stderr
         return results, stderr
@@ -153,13 +194,19 @@ class Model:
         self, names: tuple[str, ...], table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike
     ) -> np.ndarray:
         box = self.problem.box
-        given, positions = box.gather(box.merge(table, inputs)), [box.locate(name) for name in names]
-        results, _ = self.guarded(given.reshape(-1, given.shape[-1]), positions, outside, lambda row: f"point {row}")
+        rows, positions = box.rows(box.merge(table, inputs)), [box.locate(name) for name in names]
+
+        def answer(points: np.ndarray, first: int) -> np.ndarray:
+            return self.guarded(points, positions, outside, lambda row: f"point {first + row}")[0]
+
+        # A simulation uses all cores by itself.
+        results = rows.answered(answer, len(rows) if outside == "simulate" else _batch_sizes()[-1])
         # The model knows nothing of how u varies with a component that was fixed.
         for axis, part in enumerate(positions):
-            fixed = np.isin(part, box.free, invert=True)
-            results[(slice(None),) * (1 + axis * positions[0].ndim) + (fixed,)] = np.nan
-        return results.reshape(given.shape[:-1] + results.shape[1:])[()]
+            before = len(rows.shape) + axis * positions[0].ndim
+            results[(slice(None),) * before + (np.isin(part, box.free, invert=True),)] = np.nan
+        columns = itertools.product(*([box.columns[i] for i in part.flat] for part in positions))
+        return indexed_like(table, results[()], list(map(derivative_name, columns)))
 
     def _differentiate(self, order: int, weights: Weights, points: Array, *positions: Array) -> Array:
         def gradient(point: Array) -> Array:
@@ -170,6 +217,11 @@ class Model:
 
         functions: list[Callable[[Array], Array]] = [partial(self.at_point, weights), gradient, hessian]
         return jax.vmap(functions[order])(points)
+
+
+def _batch_sizes() -> tuple[int, ...]:
+    device = hardware.current()
+    return (*_BATCHES, _BATCHES[-1] * device.batch * device.memory)
 
 
 @dataclass(frozen=True)

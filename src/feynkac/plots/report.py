@@ -2,87 +2,89 @@
 
 import base64
 import io
+from dataclasses import dataclass, field
 from html import escape
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from feynkac.batches import padded
+from feynkac.display import as_html
 from feynkac.files import PathLike, check_writable, replacing
 from feynkac.model import summary
 from feynkac.model.model import Model
 from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure
-from feynkac.plots.slices import draw_slice, held
+from feynkac.plots.slices import draw_slice
+from feynkac.plots.views import View
 from feynkac.validation.validate import Comparison, measure
 
-_MOST_PANELS = 6
+_MOST_PANELS, _CANDIDATES = 6, 48
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; }
 img { max-width: 100%; }
 pre { background: #f5f5f5; padding: 1rem; overflow-x: auto; font-size: 14px; }
 table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1rem 0; }
-th, td { padding: 0.2rem 0.8rem; border-bottom: 1px solid #eee; text-align: right; }
-th:first-child, td:first-child, .words td { text-align: left; }
+th, td { padding: 0.2rem 0.8rem; border-bottom: 1px solid #eee; }
 """
 
 
-def report(model: Model, output: PathLike, time: float = 15, seed: int | None = None) -> None:
-    """Validate the model afresh, as `validate` does, and write the page."""
-    check_writable(output)
+@dataclass(frozen=True)
+class Report:
+    """A notebook shows it as the page."""
+
+    title: str
+    body: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.body
+
+    def save(self, output: PathLike) -> None:
+        head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        head += f"<title>{escape(self.title)}</title><style>{_STYLE}</style>"
+        with replacing(output) as scratch:
+            page = f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{self.body}\n</body></html>\n'
+            scratch.write_text(page, "utf-8")
+
+
+def report(model: Model, output: PathLike | None = None, time: float = 15, seed: int | None = None) -> Report:
+    """Validate the model afresh, as `validate` does, and make the page. With `output`, it is saved there."""
+    if output is not None:
+        check_writable(output)
     accuracy, comparison = measure(model, time, seed)
-    box, title = model.problem.box, model.problem.description or "A feynkac model"
-    centre = box.fill({})[0]
+    title = model.problem.description or "A feynkac model"
     against = "the exact solution" if accuracy.reference == "exact" else "a simulation with other noise and finer steps"
     bound = "at most " if accuracy.upper_bound else ""
+    headline = (
+        f"On fresh points, against {against}, the RMS error is {bound}{accuracy.rms_error:.2g}. That is "
+        f"{bound}{100 * accuracy.scaled_error:.2g}% of the solution's standard deviation in the box."
+    )
     worst = [["inputs", "model", "reference", "error"]]
     for point in sorted(accuracy.worst_points + accuracy.structured.worst_points, key=lambda point: -point.error)[:5]:
         worst.append([point.where, f"{point.model:.6g}", f"{point.reference:.6g}", f"{point.error:.2e}"])
+    facts = [*map(list, summary.facts(model).items()), ["Validation seed", str(accuracy.seed)]]
     parts = [
         f"<h1>{escape(title)}</h1>",
-        _paragraph(
-            f"On fresh points, against {against}, the RMS error is {bound}{accuracy.rms_error:.2g}. That is "
-            f"{bound}{100 * accuracy.scaled_error:.2g}% of the solution's standard deviation in the box."
-        ),
+        as_html([headline]),
         "<h2>Error</h2>",
-        _table(accuracy.table()),
-        *map(_paragraph, accuracy.notes()),
+        as_html([accuracy.table(), *accuracy.notes()]),
         _image(_distribution(comparison), "The distribution of the error"),
         "<h2>Where the error lies</h2>",
         _image(_whereabouts(model, comparison), "The error against each input"),
-        _table(worst),
+        as_html([worst]),
         "<h2>Derivatives</h2>",
-        _table(accuracy.derivative_table()),
-    ]
-    if model.problem.can_simulate:
-        parts += [
-            "<h2>Slices against Monte Carlo</h2>",
-            _paragraph(f"Each moves one input away from the centre of the box, {held(box, centre, [])}."),
-            _image(_slices(model, centre), "Slices of the model beside simulated values"),
-        ]
-    facts = [*map(list, summary.facts(model).items()), ["Validation seed", str(accuracy.seed)]]
-    parts += [
+        as_html([accuracy.derivative_table()]),
+        *(_slices(model, comparison) if model.problem.can_simulate else []),
         "<h2>Training</h2>",
         _image(_curve(model, accuracy.scaled_error), "The error during training"),
-        f'<div class="words">{_table(facts, heading=False)}</div>',
+        as_html([facts]),
         "<h2>Problem</h2>",
         f"<pre>{escape(summary.problem_text(model))}</pre>",
     ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
-    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>\n'
-    with replacing(output) as scratch:
-        scratch.write_text(page + "\n".join(parts) + "\n</body></html>\n", "utf-8")
-
-
-def _paragraph(text: str) -> str:
-    return f"<p>{escape(text)}</p>"
-
-
-def _table(rows: list[list[str]], heading: bool = True) -> str:
-    lines = []
-    for index, row in enumerate(rows):
-        tag = "th" if heading and index == 0 else "td"
-        lines.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>")
-    return "<table>" + "".join(lines) + "</table>"
+    found = Report(title, "\n".join(parts))
+    if output is not None:
+        found.save(output)
+    return found
 
 
 def _image(figure: Figure, description: str) -> str:
@@ -136,14 +138,42 @@ def _whereabouts(model: Model, comparison: Comparison) -> Figure:
     return figure
 
 
-def _slices(model: Model, centre: np.ndarray) -> Figure:
-    names = [name for name, input in model.problem.box.inputs.items() if not input.fixed][:_MOST_PANELS]
+def _slices(model: Model, comparison: Comparison) -> list[str]:
+    box = model.problem.box
+    names = [name for name, input in box.inputs.items() if not input.fixed][:_MOST_PANELS]
+    lively = liveliest(model, np.vstack([box.fill({})[0], comparison.points[:_CANDIDATES]]), names)
+    worst = comparison.points[np.nanargmax(np.abs(comparison.errors))]
+    slopes = np.abs(model.evaluate(worst[None], box.free)[0]) * (box.high - box.low)[box.free]
+    steepest = [box.columns[position] for position in box.free[np.argsort(-slopes)[:2]]]
+    return [
+        "<h2>Slices against Monte Carlo</h2>",
+        as_html([f"Each moves one input away from a point where u varies, {View(model, lively, []).held()}."]),
+        _image(_panels(model, lively, names, False), "Slices of the model beside simulated values"),
+        as_html([f"These pass through the worst point, which is marked, {View(model, worst, []).held()}."]),
+        _image(_panels(model, worst, steepest, True), "Slices through the worst point"),
+    ]
+
+
+def liveliest(model: Model, candidates: np.ndarray, names: list[str]) -> np.ndarray:
+    """The point whose slices vary most, all together. The first is kept unless another does twice as well."""
+    lines = np.array([[_line(View(model, base, [name])) for name in names] for base in candidates])
+    spans = np.ptp(model.evaluate(lines.reshape(-1, lines.shape[-1])).reshape(lines.shape[:-1]), axis=-1)
+    scores = np.log(spans + 1e-3 * np.nanmax(spans) + 1e-300).mean(axis=1)
+    scores[0] += np.log(2)
+    return candidates[np.nan_to_num(scores, nan=-np.inf).argmax()]
+
+
+def _line(view: View) -> np.ndarray:
+    return padded(view.grid(16)[0][:16], 16)
+
+
+def _panels(model: Model, base: np.ndarray, names: list[str], mark_base: bool) -> Figure:
     rows = -(-len(names) // 2)
     figure = new_figure(9, 3.6 * rows)
     cells = figure.add_gridspec(rows, min(2, len(names)))
     for index, name in enumerate(names):
         axes, below = cells[index].subgridspec(2, 1, height_ratios=(2, 1)).subplots(sharex=True, squeeze=False).flat
-        draw_slice(axes, below, model, centre, name, [], "simulate")
+        draw_slice(axes, below, View(model, base, [name]), "simulate", mark_base)
     return figure
 
 

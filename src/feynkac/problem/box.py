@@ -5,7 +5,7 @@ A *point* is one flat vector with every column of every input: t, then states, t
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,9 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from feynkac.arrays import as_numbers
+from feynkac.batches import Rows
 from feynkac.errors import FeynkacError, abridge, suggest
+from feynkac.frames import Table, as_mapping
 from feynkac.names import match_names
 from feynkac.problem.formula import Formula, Scope
 from feynkac.problem.operations import Value, describe_shape, whole_numbers
@@ -181,28 +183,35 @@ class Box:
                 values[..., index] = choices[np.clip(shares * len(choices), 0, len(choices) - 1).astype(int)]
         return np.clip(values, self.low[positions], self.high[positions], out=values)
 
+    def shares(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The inverse of `from_unit`, for columns with a whole range."""
+        scaled = np.log(values, out=np.array(values, float), where=self.log[positions])
+        return np.clip((scaled - self._origin[positions]) / self._extent[positions], 0, 1)
+
     def stretch(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The derivative of `from_unit` where it gives these values."""
         return self._extent[positions] * np.where(self.log[positions], values, 1.0)
 
-    def _blocks(self, values: Mapping[str, ArrayLike]) -> tuple[list[tuple[slice, np.ndarray]], np.ndarray]:
+    def _blocks(
+        self, values: Mapping[str, ArrayLike], convert: Callable[[str, Any], Any] = as_numbers
+    ) -> tuple[list[tuple[slice, np.ndarray]], set[int]]:
         """For each named value, its part of a point and its numbers `[..., columns]`. Also which columns are given."""
-        blocks, given = [], np.zeros(len(self.columns), bool)
+        blocks, given = [], set[int]()
         for name, value in values.items():
-            positions, array = self.locate(name), as_numbers(name, value)
+            positions, array = self.locate(name), convert(name, value)
             if array.ndim == 0 and positions.ndim:
-                array = np.full(positions.shape, array)
+                array = array * np.ones(positions.shape)
             leading = array.shape[: array.ndim - positions.ndim]
             if array.shape != leading + positions.shape:
                 raise FeynkacError(
                     f"{name} has {describe_shape(positions.shape)}, so its last axes must too; "
                     f"got {describe_shape(array.shape)}"
                 )
-            part = slice(positions.item(0), positions.item(-1) + 1)
-            if given[part].any():
-                raise FeynkacError(f"{self.columns[part.start + given[part].argmax()]} is given twice")
-            given[part] = True
-            blocks.append((part, array.reshape(*leading, positions.size)))
+            own = range(positions.item(0), positions.item(-1) + 1)
+            if not given.isdisjoint(own):
+                raise FeynkacError(f"{self.columns[min(given.intersection(own))]} is given twice")
+            given.update(own)
+            blocks.append((slice(own.start, own.stop), array.reshape(*leading, positions.size)))
         return blocks, given
 
     def assign(self, values: Mapping[str, ArrayLike]) -> dict[int, np.ndarray]:
@@ -210,20 +219,28 @@ class Box:
         blocks, _ = self._blocks(values)
         return {part.start + i: array[..., i] for part, array in blocks for i in range(array.shape[-1])}
 
-    def gather(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
-        """Points `[..., columns]` from named values, whose leading axes broadcast."""
+    def rows(self, values: Mapping[str, ArrayLike]) -> Rows:
+        """Points from named values, whose leading axes broadcast."""
         blocks, given = self._blocks(values)
-        if missing := [self.columns[position] for position in self.free[~given[self.free]]]:
+        if missing := [self.columns[position] for position in self.free.tolist() if position not in given]:
             raise FeynkacError(f"no value is given for {abridge(missing)}")
         try:
-            shape = np.broadcast_shapes(*{array.shape[:-1] for _, array in blocks})
+            return Rows(blocks, self.low)
         except ValueError as error:
             shapes = ", ".join(f"{name} {list(np.shape(value))}" for name, value in values.items())
             raise FeynkacError(f"the inputs' leading axes do not broadcast: {shapes}") from error
-        points = np.empty((*shape, len(self.columns)))
-        points[..., ~given] = self.low[~given]
+
+    def gather(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The same as one array `[..., columns]`."""
+        return self.rows(values).whole()
+
+    def gather_traced(self, values: Mapping[str, ArrayLike]) -> Array:
+        """The same from values that JAX may be tracing."""
+        blocks, _ = self._blocks(values, lambda _, value: jnp.asarray(value, float))
+        shape = self.rows({name: np.broadcast_to(0.0, jnp.shape(jnp.asarray(v))) for name, v in values.items()}).shape
+        points = jnp.broadcast_to(self.low.copy(), (*shape, len(self.columns)))
         for part, array in blocks:
-            points[..., part] = array
+            points = points.at[..., part].set(array)
         return points
 
     def fill(self, values: Mapping[str, ArrayLike]) -> tuple[np.ndarray, set[int]]:
@@ -239,12 +256,10 @@ class Box:
             raise FeynkacError(self.complain(point, position))
         return point, set(assigned)
 
-    def merge(self, table: Any, named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
-        """Named values, with those entries of a DataFrame or a dict that name an input or a column."""
-        if table is None:
+    def merge(self, table: Table, named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        """Named values, with those entries of a table that name an input or a column."""
+        if (table := as_mapping(table)) is None:
             return dict(named)
-        if not hasattr(table, "keys"):
-            raise FeynkacError(f"a table is a DataFrame or a dict of arrays, not {type(table).__name__}")
         values = dict(named)
         for key, name in zip(table, match_names(table, self.positions), strict=True):
             if name in values:
@@ -253,20 +268,20 @@ class Box:
                 values[name] = table[key]
         return values
 
-    def outside(self, points: np.ndarray) -> np.ndarray:
+    def outside(self, points: Any) -> Any:
         """Which entries miss their range or their values, by more than rounding to single precision could explain."""
         most = np.where(self.high > self.low, 1e-4 * (self.high - self.low), np.inf)
         below, above = np.minimum(1e-7 * np.abs([self.low, self.high]), most)
         misses = (points < self.low - below) | (points > self.high + above)
         for position, choices in self.choices.items():
-            matches = abs(points[..., position, None] - choices) <= 1e-7 * np.abs(choices)
+            matches = abs(points[..., position, None] - choices.copy()) <= 1e-7 * np.abs(choices)
             misses = misses | ((np.arange(len(self.columns)) == position) & ~matches.any(axis=-1)[..., None])
         return misses
 
     def snapped(self, points: Any) -> Any:
         """With each entry that rounding alone sets apart from one of its `values` at that value."""
         for position, choices in self.choices.items():
-            gaps = choices - points[..., position, None]
+            gaps = choices.copy() - points[..., position, None]
             gap = (gaps * (abs(gaps) <= 1e-7 * np.abs(choices))).sum(axis=-1)
             points = points + (np.arange(len(self.columns)) == position) * gap[..., None]
         return points

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.scipy.special import erfc
 from jaxtyping import Array, Float
-from scipy.special import log_ndtr, ndtr
 
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.problem import schema
@@ -137,7 +137,11 @@ class Event:
 
     def typical(self, normal: float) -> dict[str, Value]:
         """Its random numbers if each lay this many standard deviations from its median, as constants."""
-        values = {"normal": normal, "uniform": ndtr(normal), "exponential": -log_ndtr(-normal)}
+        values = {
+            "normal": normal,
+            "uniform": scipy.special.ndtr(normal),
+            "exponential": -scipy.special.log_ndtr(-normal),
+        }
         return {name: np.full(draw.shape, values[draw.law]) for name, draw in self.draws.items()}
 
     def holds(self, scope: Scope) -> Array:

@@ -53,6 +53,16 @@ def training_points(equation: Equation, box: Box, count: int, rng: np.random.Gen
     return points
 
 
+def dates_at(equation: Equation, point: np.ndarray) -> np.ndarray:
+    """The values of t within its range at which a date comes into play. Dates that move with t are not among them."""
+    steady = [each.dates.reads.isdisjoint(["t", "horizon"]) for each in equation.calendars]
+    if not any(steady) or any(is_missing(each.dates) for each in equation.calendars):
+        return np.zeros(0)
+    (dates,) = in_batches(_written(equation), point[None], sizes=[128])
+    dates = np.unique(dates[np.repeat(steady, [each.size for each in equation.calendars])])
+    return dates[(dates > equation.box.low[0]) & (dates <= equation.box.high[0])]
+
+
 def _beside_dates(equation: Equation, side: int, box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
     found = _at_dates(equation, side, count, rng)
     return padded(found, count) if len(found) else found

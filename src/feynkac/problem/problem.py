@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from feynkac.display import Block, as_html
 from feynkac.errors import FeynkacError
 from feynkac.problem.equation import Equation
 from feynkac.problem.fingerprints import Fingerprints, differing
@@ -126,6 +127,22 @@ class Problem:
     def can_simulate(self) -> bool:
         """False for a loaded model whose coefficients were Python functions."""
         return self.equation.can_simulate
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Problem.from_dict, (self.document.model_dump(exclude_defaults=True),)
+
+    def blocks(self) -> list[Block]:
+        """Its description and its inputs."""
+        rows = [["input", "shape", "from", "to", ""]]
+        for name, input in self.box.inputs.items():
+            kind = "fixed" if input.fixed else f"{len(input.values)} values" if input.values else "log" * input.log
+            rows.append(
+                [name, " × ".join(map(str, input.shape)), f"{input.low.min():g}", f"{input.high.max():g}", kind]
+            )
+        return [self.description or "", rows]
+
+    def _repr_html_(self) -> str:
+        return as_html(self.blocks())
 
     def __repr__(self) -> str:
         return f"<Problem in {', '.join(self.box.inputs)}: {self.description or 'no description'}>"

@@ -23,15 +23,19 @@ _HALVINGS = 5
 
 
 @lru_cache(maxsize=16)
-def _test(equation: Equation) -> Callable[[np.ndarray], Array]:
-    def inside(point: Array) -> Array:
-        return (equation.walls(equation.scope(point, equation.start(point), 0.0)) > 0).all()
+def _least_gap(equation: Equation) -> Callable[[np.ndarray], Array]:
+    return jax.jit(jax.vmap(lambda point: equation.walls(equation.scope(point, equation.start(point), 0.0)).min()))
 
-    return jax.jit(jax.vmap(inside))
+
+def wall_gaps(equation: Equation, points: np.ndarray) -> np.ndarray:
+    """For each point, a number that is above 0 within the walls and passes through 0 on them."""
+    if "inside" not in equation.terms or not len(points):
+        return np.ones(len(points))
+    return in_batches(_least_gap(equation), points.astype(float), sizes=[_AT_ONCE])
 
 
 def is_inside(equation: Equation, points: np.ndarray) -> np.ndarray:
-    return in_batches(_test(equation), points.astype(float), sizes=[_AT_ONCE]) if len(points) else np.zeros(0, bool)
+    return wall_gaps(equation, points) > 0
 
 
 def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,13 +1,11 @@
 """Dates and times as files spell them, and the hours of New York's exchanges."""
 
 import re
+from collections.abc import Container
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import cache, lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
-
-import dateparser
-import holidays
 
 from feynkac.errors import FeynkacError
 
@@ -21,6 +19,8 @@ _TIME = re.compile(r"\d\s?[:h]\s?\d\d|\d\s*[ap]\.?m\b|\s\d\d?\.\d\d\s*$", re.IGN
 @lru_cache(maxsize=1024)
 def readings(text: str) -> tuple[datetime, ...]:
     """What a date in any language could mean, as a time in New York. 06/07/2025 has two readings."""
+    import dateparser
+
     zone = _ZONE.search(text)
     bare = re.sub(r"\b([ap])\.\s+m\.", r"\1m", _ZONE.sub(" ", text)).strip()
     bare = re.sub(r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", bare)
@@ -75,5 +75,7 @@ def _offset(zone: re.Match[str] | None) -> tzinfo | None:
 
 
 @cache
-def _holidays() -> holidays.HolidayBase:
+def _holidays() -> Container[date]:
+    import holidays
+
     return holidays.financial_holidays("NYSE")

@@ -11,6 +11,7 @@ from typing import Any
 from bs4.dammit import UnicodeDammit
 
 from feynkac.errors import FeynkacError, located
+from feynkac.tables.parquet import SIGNATURE, Columnar, read_parquet
 from feynkac.tables.workbooks import SIGNATURES, Sheet, read_sheets
 
 Row = tuple[int, list[Any]]
@@ -21,16 +22,23 @@ _DELIMITERS = (",", ";", "\t", "|", " ")
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    source: bytes | Sheet
+    source: bytes | Sheet | Columnar
     """Text is held as UTF-8, which takes the least room."""
     delimiter: str | None = None
     spaced: bool = False
     """Whether spaces after a separator belong to no cell."""
+    gap: tuple[int, int] = (0, 0)
+    """After which row some have been cut out of the source, and how many."""
 
     def rows(self) -> Iterator[Row]:
         """One pass over the rows that are not empty."""
-        rows = self.source.rows() if isinstance(self.source, Sheet) else self._text_rows(self.source)
-        return (row for row in rows if any(map(filled, row[1])))
+        return ((self._number(row), cells) for row, cells in self.every_row() if any(map(filled, cells)))
+
+    def every_row(self) -> Iterator[Row]:
+        return self._text_rows(self.source) if isinstance(self.source, bytes) else self.source.rows()
+
+    def _number(self, row: int) -> int:
+        return row + self.gap[1] if row > self.gap[0] else row
 
     def _text_rows(self, text: bytes) -> Iterator[Row]:
         ended, delimiter = [], self.delimiter or ","
@@ -50,7 +58,7 @@ class Grid:
                 done, lines_done = done + 1, reader.line_num
                 yield done, cells
         except csv.Error as error:
-            raise csv.Error(f"row {done + 1}: {error}") from error
+            raise csv.Error(f"row {self._number(done + 1)}: {error}") from error
 
 
 def filled(cell: Any) -> bool:
@@ -70,7 +78,10 @@ def read_grids(source: str, sheet: str | None = None) -> list[Grid]:
     with located(label_of(source)):
         if content.startswith(SIGNATURES):
             return [Grid(each) for each in read_sheets(content, sheet)]
+        is_parquet = content.startswith(SIGNATURE) and b"\0" in content
         if sheet is not None:
-            raise FeynkacError(f"this is text, so it has no sheet {sheet}")
+            raise FeynkacError(f"this is {'Parquet' if is_parquet else 'text'}, so it has no sheet {sheet}")
+        if is_parquet:
+            return [Grid(read_parquet(content))]
     text = (UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or "").encode()
     return [Grid(text, delimiter, delimiter == " ") for delimiter in _DELIMITERS]

@@ -66,6 +66,10 @@ class NumberReader:
                 shown.update(marks)
                 unproved -= shown
 
+    def reads_points(self) -> bool:
+        """Whether every point in a plainly written number is now known to be a decimal mark."""
+        return self._stated == "." if self._stated else set().union(*self._shown.values()) == {"."}
+
     def read_all(self, column: str, cells: Sequence[Any]) -> np.ndarray | None:
         """The numbers at once, if all are written the plain way."""
         used = self._used[column]

@@ -23,7 +23,7 @@ _TOTAL_LABEL = re.compile(
     re.DOTALL,
 )
 _SUMMARY_LABEL = re.compile(rf"\W*({_SUMMARY})\b.*", re.DOTALL)
-_HINT = re.compile(r"tota|s[uo]m|gesamt|zwischen|σ|∑|合")
+HINT = re.compile(r"tota|s[uo]m|gesamt|zwischen|σ|∑|合")
 _FILLERS = ("", "-", "--", "–", "all", "n/a")
 _RIGHTS = ("call", "put", "c", "p")
 _DIGIT = re.compile("[0-9]")
@@ -49,7 +49,7 @@ def above(header: Header) -> Iterator[Omission]:
         yield _omit(row, "it is above the header", cells)
 
 
-def among(header: Header, rows: list[int], columns: list[tuple[Any, ...]]) -> Iterator[Omission]:
+def among(header: Header, rows: Sequence[int], columns: list[tuple[Any, ...]]) -> Iterator[Omission]:
     """Those of some rows under the header that are no queries."""
     for index in sorted(_suspects(header, columns)):
         cells = [column[index] for column in columns]
@@ -72,8 +72,8 @@ def _suspects(header: Header, columns: list[tuple[Any, ...]]) -> set[int]:
         if position in header.known:
             if not _all_numbers(cells):
                 found.update(i for i, cell in enumerate(cells) if not _DIGIT.search(str(cell)))
-        elif _HINT.search("\n".join(map(str, cells)).casefold()):
-            found.update(i for i, cell in enumerate(cells) if _HINT.search(str(cell).casefold()))
+        elif HINT.search("\n".join(map(str, cells)).casefold()):
+            found.update(i for i, cell in enumerate(cells) if HINT.search(str(cell).casefold()))
     return found
 
 

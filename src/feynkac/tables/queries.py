@@ -1,6 +1,6 @@
 """Answering every row of a table, and appending the results."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ Answer = Callable[[np.ndarray, Callable[[int], str]], np.ndarray]
 _RESULTS_AT_ONCE = 1_000_000
 
 
-def row_place(table: Table, rows: list[int]) -> Callable[[int], str]:
+def row_place(table: Table, rows: Sequence[int]) -> Callable[[int], str]:
     return lambda index: f"{table.label}, row {rows[index]}"
 
 

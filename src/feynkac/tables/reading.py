@@ -1,18 +1,20 @@
 """Reading a table's rows in pieces, so that only one piece at a time is held as cells."""
 
 import csv
+import heapq
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import FeynkacError, located
 from feynkac.tables import omissions
+from feynkac.tables.bulk import Bulk, find_bulk
 from feynkac.tables.dialect import Dialect
 from feynkac.tables.grids import Grid, filled, label_of, read_grids
 from feynkac.tables.header import Header, find_header
@@ -30,7 +32,7 @@ _NO_VALUE = ("", "-", "--", "nan", "na", "n/a", "#n/a")
 class Piece:
     """Some consecutive rows of a table."""
 
-    rows: list[int]
+    rows: Sequence[int]
     """Their numbers in the file."""
     cells: list[Any]
     """Each column of the header: an array of floats if its name is known, else the cells as they were."""
@@ -40,25 +42,29 @@ class Piece:
 class Table:
     def __init__(self, label: str, header: Header, dialect: Dialect, optional: Collection[str] = ()):
         """In the `optional` columns, a cell that holds no value is NaN."""
-        self.label, self._found, self._optional = label, header, set(optional)
+        self.label, self._optional = label, set(optional)
         self._width, self._numeric = len(header.cells), header.known
         self.names = list(header.known.values())
         """The known names that it has."""
-        self._reader = NumberReader(dialect.decimal_mark, dialect.flags)
         self.omitted: dict[int, Omission] = {}
         """By their numbers, the rows that are no queries."""
         if isinstance(header.grid.source, Sheet):
             with located(label):
                 header.grid.source.check_values(header.row)
-        self._kept = self._survey()
+        self._kept = self._survey(header, dialect, find_bulk(header))
+        if self._bulk and isinstance(header.grid.source, bytes) and not self._reader.reads_points():
+            self._kept = self._survey(header, dialect, None)
         self.header = [self._numeric.get(i, header.cells[i]) for i in self._kept]
 
     def __iter__(self) -> Iterator[Piece]:
-        for rows, columns in self._pieces():
-            numbers = {name: self._read(name, rows, columns[i]) for i, name in self._numeric.items()}
-            yield Piece(
-                rows, [numbers[self._numeric[i]] if i in self._numeric else columns[i] for i in self._kept], numbers
-            )
+        bulk = self._bulk.pieces(self._found) if self._bulk else ()
+        rest = (
+            (rows, [self._read(self._numeric[i], rows, c) if i in self._numeric else c for i, c in enumerate(columns)])
+            for rows, columns in self._pieces()
+        )
+        pieces: Iterator[tuple[Sequence[int], list[Any]]] = heapq.merge(rest, bulk, key=lambda piece: piece[0][0])
+        for rows, columns in pieces:
+            yield Piece(rows, [columns[i] for i in self._kept], {name: columns[i] for i, name in self._numeric.items()})
 
     def whole(self) -> Piece:
         pieces = list(self)
@@ -87,9 +93,14 @@ class Table:
             else:
                 log.warning("%s: each of the rows %s is left out, as %s.", self.label, rows, reason)
 
-    def _survey(self) -> list[int]:
+    def _survey(self, header: Header, dialect: Dialect, bulk: Bulk | None) -> list[int]:
         """A first pass, for the rows to omit and the decimal marks. Returns the columns that hold anything."""
-        used = {i for i, cell in enumerate(self._found.cells) if str(cell).strip()}
+        self._found, self._bulk = replace(header, grid=bulk.rest) if bulk else header, bulk
+        self._reader = NumberReader(dialect.decimal_mark, dialect.flags)
+        self.omitted.clear()
+        used = {i for i, cell in enumerate(header.cells) if str(cell).strip()}
+        if bulk and len(used) < self._width:
+            used |= bulk.filled_columns()
         self._omit(omissions.above(self._found))
         for rows, columns in self._pieces():
             if self._omit(omissions.among(self._found, rows, columns)):
@@ -118,11 +129,12 @@ class Table:
     def _pieces(self) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
         body = (row for row in self._found.grid.rows() if row[0] > self._found.row and row[0] not in self.omitted)
         with self._naming_the_file():
-            while piece := list(islice(body, max(1, _CELLS_AT_ONCE // self._width))):
-                for number, cells in piece:
-                    if len(cells) != self._width:
-                        cells[:] = self._fitted(number, cells)
-                yield [number for number, _ in piece], list(zip(*(cells for _, cells in piece), strict=True))
+            for _, run in groupby(body, lambda row: row[0] > self._found.grid.gap[0]):
+                while piece := list(islice(run, max(1, _CELLS_AT_ONCE // self._width))):
+                    for number, cells in piece:
+                        if len(cells) != self._width:
+                            cells[:] = self._fitted(number, cells)
+                    yield [number for number, _ in piece], list(zip(*(cells for _, cells in piece), strict=True))
 
     def _fitted(self, number: int, cells: list[Any]) -> list[Any]:
         """A row as wide as the header."""

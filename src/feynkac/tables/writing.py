@@ -5,6 +5,7 @@ import datetime
 import io
 import json
 import math
+import numbers
 import shutil
 import sys
 import tempfile
@@ -19,10 +20,12 @@ from xlsxwriter.exceptions import FileCreateError
 
 from feynkac.errors import FeynkacError
 from feynkac.files import replacing, writing
+from feynkac.tables.parquet import write_parquet
 
 Columns = Sequence[Sequence[Any] | np.ndarray]
 
 _BYTES_IN_MEMORY = 2**24
+_MANY_CELLS, _MANY_ROWS = 50_000, 100
 _TIME_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
     datetime.date: "yyyy-mm-dd",
@@ -64,13 +67,15 @@ def to_json(value: Any) -> str:
 
 
 def write_table(output: Path | None, header: list[Any], pieces: Iterable[Columns], as_json: bool = False) -> None:
-    """Write CSV, or what the output's suffix (.tsv, .xlsx) or `as_json` asks for."""
+    """Write CSV, or what the output's suffix (.tsv, .xlsx, .parquet) or `as_json` asks for."""
     suffix = output.suffix.lower() if output else ""
-    if suffix in (".xls", ".xlsm", ".xlsb", ".ods", ".parquet"):
-        raise FeynkacError(f"cannot write {output}: tables are written as .csv, .tsv, .xlsx or .json")
+    if suffix in (".xls", ".xlsm", ".xlsb", ".ods"):
+        raise FeynkacError(f"cannot write {output}: tables are written as .csv, .tsv, .xlsx, .parquet or .json")
     with destination(output) as file:
         if as_json or suffix == ".json":
             _write_json(file, header, pieces)
+        elif suffix == ".parquet":
+            write_parquet(file, _by_name(header, pieces, "Parquet"))
         elif suffix == ".xlsx":
             _write_workbook(file, header, pieces)
         else:
@@ -84,7 +89,27 @@ def _write_text(file: IO[bytes], header: list[Any], pieces: Iterable[Columns], d
 
     write([map(as_text, header)])
     for columns in pieces:
-        write(zip(*(map(as_text, _listed(column)) for column in columns), strict=True))
+        if len(columns) * len(columns[0]) > _MANY_CELLS and len(columns[0]) > _MANY_ROWS:
+            file.write(_many_rows(columns, delimiter))
+        else:
+            write(zip(*(map(as_text, _listed(column)) for column in columns), strict=True))
+
+
+def _many_rows(columns: Columns, delimiter: str) -> bytes:
+    """The same bytes as `csv` and `as_text` give, many times sooner."""
+    import polars
+
+    def texts(column: Sequence[Any] | np.ndarray) -> polars.Series:
+        if not (isinstance(column, np.ndarray) and column.dtype == float):
+            return polars.Series([str(as_text(cell)) or None for cell in _listed(column)], dtype=polars.String)
+        found = polars.Series(column).cast(polars.String).str.strip_suffix(".0")
+        # Polars spells exponents and NaN in its own way.
+        odd = np.flatnonzero(~((np.abs(column) >= 1e-4) & (np.abs(column) < 1e15)) & (column != 0))
+        return found.scatter(odd, list(map(as_text, column[odd].tolist()))) if odd.size else found
+
+    frame = polars.DataFrame({str(index): texts(column) for index, column in enumerate(columns)})
+    frame.write_csv(text := io.BytesIO(), include_header=False, separator=delimiter)
+    return text.getvalue()
 
 
 def _listed(column: Sequence[Any] | np.ndarray) -> Sequence[Any]:
@@ -95,13 +120,20 @@ def as_text(cell: Any) -> Any:
     return repr(cell).removesuffix(".0") if type(cell) is float else cell
 
 
-def _write_json(file: IO[bytes], header: list[Any], pieces: Iterable[Columns]) -> None:
+def _by_name(header: list[Any], pieces: Iterable[Columns], format: str) -> dict[str, list[Any]]:
+    """The pieces of each column."""
     whole: dict[str, list[Any]] = {str(name): [] for name in header}
     if len(whole) < len(header):
-        raise FeynkacError("two columns have the same name, which JSON cannot hold")
+        raise FeynkacError(f"two columns have the same name, which {format} cannot hold")
     for columns in pieces:
-        for cells, column in zip(whole.values(), columns, strict=True):
-            cells.extend(_listed(column))
+        for parts, column in zip(whole.values(), columns, strict=True):
+            parts.append(column)
+    return whole
+
+
+def _write_json(file: IO[bytes], header: list[Any], pieces: Iterable[Columns]) -> None:
+    columns = _by_name(header, pieces, "JSON").items()
+    whole = {name: [cell for part in parts for cell in _listed(part)] for name, parts in columns}
     file.write(f"{to_json(whole)}\n".encode())
 
 
@@ -125,8 +157,8 @@ def _fill_workbook(book: xlsxwriter.Workbook, header: list[Any], pieces: Iterabl
         for column, cell in enumerate(cells):
             if cell == "" or cell != cell:
                 continue
-            if isinstance(cell, float) and math.isinf(cell):
-                cell = str(cell)  # A workbook has no number for it.
+            if not _fits_a_cell(cell):
+                cell = str(cell)
             if isinstance(cell, str):
                 # Never `write`, which would make a formula of text that starts with =.
                 failed = sheet.write_string(row, column, cell)
@@ -142,3 +174,10 @@ def _fill_workbook(book: xlsxwriter.Workbook, header: list[Any], pieces: Iterabl
     rows = (cells for columns in pieces for cells in zip(*map(_listed, columns), strict=True))
     for row, cells in enumerate(rows, 1):
         write(row, cells)
+
+
+def _fits_a_cell(cell: Any) -> bool:
+    """A workbook has no infinity, no time zones and no lists."""
+    if isinstance(cell, numbers.Number):
+        return cell not in (math.inf, -math.inf)
+    return type(cell) in _TIME_FORMATS and not getattr(cell, "tzinfo", None)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.arrays import rms
 from feynkac.estimation.steps import SHARING
 from feynkac.hardware import quick_to_compile
 from feynkac.model.accuracy import EARLY_SHARE, DerivativeErrors
@@ -16,7 +17,7 @@ from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.box import Box
 from feynkac.problem.region import draw_inside
-from feynkac.validation.reference import SimulatedReference, masked_by_noise, mean_and_variance, rms
+from feynkac.validation.reference import SimulatedReference, masked_by_noise, mean_and_variance
 
 # Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
 _BUMP = 0.03

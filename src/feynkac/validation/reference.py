@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from feynkac.arrays import rms
 from feynkac.errors import FeynkacError
 from feynkac.estimation.bias import StepBias
 from feynkac.estimation.failures import explain_failure
@@ -167,10 +168,6 @@ def label_bias(
 def mean_and_variance(replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the first axis, and that mean's variance."""
     return replicates.mean(axis=0), replicates.var(axis=0, ddof=1) / len(replicates)
-
-
-def rms(values: np.ndarray) -> float:
-    return math.sqrt(np.mean(np.square(values)))
 
 
 def masked_by_noise(errors: np.ndarray, noise: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
+from feynkac.arrays import rms
 from feynkac.batches import in_batches
 from feynkac.estimation.monte_carlo import simulate_points
 from feynkac.estimation.steps import robust_scale
@@ -17,7 +18,7 @@ from feynkac.options import check_positive, check_whole
 from feynkac.problem.box import Box
 from feynkac.validation.derivatives import derivative_errors
 from feynkac.validation.points import Points, draw_points
-from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise, rms
+from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise
 
 _MOST_BATCHES = 8
 _BATCHES_WITH_EXACT = 40

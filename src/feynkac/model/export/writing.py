@@ -45,7 +45,7 @@ def _guarded(model: Model, values: dict[str, Array]) -> Array:
     """u at one point, as `outside="nan"` gives it. A graph cannot raise, so what the model refuses is NaN too."""
     box = model.problem.box
     point = jnp.concatenate([jnp.ravel(values.get(name, input.low.copy())) for name, input in box.inputs.items()])
-    misses = box.outside(point) | jnp.isnan(point)  # type: ignore[arg-type]
+    misses = box.outside(point) | jnp.isnan(point)
     value = model.at_point(model.weights, jnp.clip(box.snapped(point), box.low.copy(), box.high.copy()))
     return jnp.where(jnp.any(misses), np.nan, value)
 

@@ -1,0 +1,1 @@
+"""A page with sliders on which to look at a model, built on Bokeh."""
