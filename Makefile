@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo gpu-check models test test-lowest
+.PHONY: browser demo gpu-check models test test-lowest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,11 @@ BIN := .venv/bin
 .venv/installed-for-tests: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[test]"
 	touch $@
+
+# For the tests of `explore`: the system's Chromium if there is one or root can get it, and else Playwright's own.
+browser: .venv/installed-for-tests
+	@command -v chromium || { [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && apt-get update -qq && \
+		apt-get install -y -qq --no-install-recommends chromium >/dev/null; } || $(BIN)/playwright install chromium
 
 demo: .venv/installed
 	mkdir -p build
@@ -41,7 +46,7 @@ gpu-check: .venv/installed-for-tests
 # Many tests compile the same functions, some in processes of their own.
 test: export JAX_COMPILATION_CACHE_DIR = $(CURDIR)/build/jax-cache
 test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0.1
-test: .venv/installed-for-tests
+test: .venv/installed-for-tests browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

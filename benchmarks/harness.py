@@ -38,12 +38,13 @@ class Run:
     megabytes: float
 
 
-def command(*arguments: object) -> Run:
-    """Run feynkac in a process of its own, to measure its time and peak memory."""
+def command(*arguments: object, cache: Path | None = None) -> Run:
+    """Run feynkac in a process of its own, to measure its time and peak memory. By default it compiles anew."""
+    environment = os.environ | {"FEYNKAC_CACHE": str(cache or "off")}
     started, words = time.perf_counter(), [sys.executable, "-m", "feynkac", *map(str, arguments)]
     with (
         (WORK / "log").open("a") as log,
-        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as process,
     ):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

@@ -215,7 +215,8 @@ def _race(name, table):
         return fourier_fit.fit(table["maturity"], moneyness, table["implied_vol"], list(start.values()))[1]
 
     fits = {"feynkac": by_model, "quantlib": by_quantlib, "numpy": by_numpy}
-    seconds = {key: fastest(fit, 9) for key, fit in fits.items()}
+    rounds = [{key: fastest(fit, 3) for key, fit in fits.items()} for _ in range(9)]
+    seconds = {key: min(each[key] for each in rounds) for key in fits}
     ratios = {key: seconds[key] / seconds["feynkac"] for key in ("quantlib", "numpy")}
     show(name, seconds=seconds, times_faster_than=ratios, squares={key: f"{fit():.2f}" for key, fit in fits.items()})
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from harness import PROBLEMS, WORK, command, exact, fastest, parser, show, train
+from harness import PROBLEMS, exact, fastest, parser, show, train
 from scipy.optimize import least_squares
 from scipy.stats import norm
 
@@ -82,17 +82,8 @@ def sobol(scale):
     show("sobol", **{name: str(index) for name, index in result.first_order.items()}, below=result.below_model_error)
 
 
-def tables(scale):
-    model = put(scale)
-    for rows in (round(250_000 * scale), round(1_000_000 * scale)):
-        points = uniform_points(model.problem.box, rows, np.random.default_rng(1))
-        np.savetxt(WORK / "rows.csv", points, "%.6f", ",", header=",".join(model.problem.columns), comments="")
-        run = command("eval", WORK / "put.safetensors", WORK / "rows.csv", "-o", WORK / "values.csv")
-        show(f"{rows} rows", seconds=run.seconds, megabytes=run.megabytes)
-
-
 if __name__ == "__main__":
     arguments = parser(__doc__).parse_args()
-    parts = {part.__name__: part for part in (greeks, gamma_at_strike, calibration, sobol, tables)}
+    parts = {part.__name__: part for part in (greeks, gamma_at_strike, calibration, sobol)}
     for name in arguments.names or parts:
         parts[name](arguments.scale)

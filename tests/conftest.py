@@ -1,6 +1,8 @@
 import csv
 import io
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Away from the user's own.
+os.environ["FEYNKAC_CACHE"] = str(Path(__file__).parent.parent / "build" / "cache")
 
 
 def pytest_collection_modifyitems(items):

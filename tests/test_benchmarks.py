@@ -36,6 +36,7 @@ def launch(folder, script, *arguments):
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
         ("plain barrier", "barrier", "gamma_beside_barrier"),
         ("hints black-scholes", "black-scholes", "ratio"),
+        ("waiting", "redrawing the bands", "median_ms"),
         ("true_errors ruin", "ruin", "largest"),
     ],
 )

@@ -10,7 +10,12 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("derivatives", "price [1.27"), ("calibration", "sigma  0.2"), ("uncertainty", "first order")],
+    [
+        ("derivatives", "price [1.27"),
+        ("calibration", "sigma  0.2"),
+        ("uncertainty", "first order"),
+        ("own_sampler", "vol 0.25 ± 0.001"),
+    ],
 )
 def test_examples_run(put_file, monkeypatch, capsys, name, expected):
     monkeypatch.setattr("sys.argv", [name, str(put_file)])

@@ -65,6 +65,8 @@ class Rows:
 
 def padded(rows: np.ndarray, count: int) -> np.ndarray:
     """Filled up to `count` by repeating them, so that the padding is as valid as they are."""
+    if len(rows) < count <= 2 * len(rows):
+        return np.concatenate([rows, rows[: count - len(rows)]])
     return rows if len(rows) == count else np.resize(rows, (count, *rows.shape[1:]))
 
 

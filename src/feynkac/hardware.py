@@ -31,9 +31,6 @@ GPU = Hardware(path_speed=200, network_speed=30, batch=8, memory=16, vector=512)
 # Generously, what one CPU's sizes hold at once, with all worker threads busy.
 _BYTES_OF_CPU_SIZES = 2 * 2**30
 
-QUICK_TO_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-"""Options for what runs so little that optimising its code would cost more than it saves."""
-
 
 def current() -> Hardware:
     return CPU if jax.default_backend() == "cpu" else _own_gpu()
@@ -65,8 +62,15 @@ def compiler_options(light: bool = False, side_by_side: bool = False) -> dict[st
     return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 
+def quick_options() -> dict[str, Any]:
+    """For what runs so little that optimising would cost more than it saves. XLA's older code is sooner made."""
+    wanted: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    wanted["xla_cpu_enable_concurrency_optimized_scheduler"] = False
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
 def quick_to_compile(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=QUICK_TO_COMPILE)
+    return jax.jit(function, compiler_options=quick_options())
 
 
 @cache

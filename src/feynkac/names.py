@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 _RESULTS = ("u", "stderr", "sd")
 
@@ -18,6 +19,7 @@ def match_names(labels: Iterable[object], names: Collection[str]) -> list[str | 
     return [text if text in names else None if text in _RESULTS else folded.get(_folded(text)) for text in texts]
 
 
+@lru_cache(maxsize=4096)
 def _folded(text: str) -> str:
     return "_".join(text.casefold().split())
 

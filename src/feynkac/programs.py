@@ -4,16 +4,19 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from functools import cache as remember
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import jaxlib
 import numpy as np
 from jaxlib import xla_client
 
 from feynkac import cache, hardware
+from feynkac.batches import in_batches, padded
 from feynkac.precision import precision
 
 Runner = Callable[[list[Any]], Any]
@@ -41,13 +44,27 @@ class Program:
                     self._runners[shapes] = self._runners.get(shapes) or self._prepare(arrays)
             return np.asarray(self._runners[shapes](list(arrays)))
 
+    def over(self, rows: np.ndarray, sizes: Sequence[int], *more: np.ndarray) -> np.ndarray:
+        """On any number of rows, in batches of the first of `sizes` that holds them all, or else of the last."""
+        count = len(rows)
+        if count <= sizes[-1]:
+            return self(padded(rows, next(size for size in sizes if size >= count)), *more)[:count].copy()
+        return in_batches(lambda batch: self(batch, *more), rows, sizes=sizes, threads=True)
+
     def _prepare(self, arrays: tuple[np.ndarray, ...]) -> Runner:
         key, weights = self._key(arrays), self._weights
         if key and (stored := cache.read(key)):
             return _loaded(stored, weights)
         quick = len(arrays[0]) <= self._quick_up_to
-        options = hardware.QUICK_TO_COMPILE if quick else hardware.compiler_options(side_by_side=True)
-        lowered = jax.jit(self._function, keep_unused=True).lower(*weights, *arrays)
+        options = hardware.quick_options() if quick else hardware.compiler_options(side_by_side=True)
+
+        def function(*arrays: Any) -> Any:
+            return self._function(*arrays)
+
+        if key:
+            # What comes out of JAX's own cache lacks its machine code when stored again. A new name is never in there.
+            function.__name__ = f"program_{uuid.uuid4().hex}"
+        lowered = jax.jit(function, keep_unused=True).lower(*weights, *arrays)
         compiled = lowered.compile(options)
         # Only lowering sets up the libraries, such as LAPACK, that a custom call needs.
         if key and "custom_call" not in lowered.as_text():
@@ -66,7 +83,7 @@ def _loaded(stored: bytes, weights: list[Any]) -> Runner:
     """JAX's own `serialize_executable` wraps these bytes in a pickle, so this goes to XLA's client."""
     (device,) = jax.devices()
     executable = device.client.deserialize_executable(stored, executable_devices=xla_client.DeviceList((device,)))
-    return lambda given: executable.execute([*weights, *jax.device_put(given)])[0]
+    return lambda given: executable.execute([*weights, *map(jnp.asarray, given)])[0]
 
 
 @remember

@@ -71,7 +71,7 @@ def test_another_product_is_refused_by_its_row(name, label, cell):
     ),
 )
 def test_the_same_product_in_other_words_passes(name, label, cell):
-    assert len(accept(name, label, cell)[0]) == 2
+    assert len(accept(name, label, cell)) == 2
 
 
 def test_the_command_names_unread_columns_and_reads_headings_and_twin_columns(run):

@@ -40,5 +40,5 @@ def test_the_report_stands_alone_and_keeps_text_as_text(plain, tmp_path):
     page = path.read_text()
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt; &amp; more" in page
-    assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 4
-    assert "<td>Validation seed</td><td>7</td>" in page
+    assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 5
+    assert re.search("Validation seed</td><td[^>]*>7</td>", page)

@@ -1,7 +1,7 @@
 """Weighted least squares through a model, in float64, with the unknowns scaled to the unit cube."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from feynkac.analysis.least_squares import Optimum, least_squares
-from feynkac.batches import in_batches
 from feynkac.model.model import Model
 from feynkac.networks.protocol import Weights
 from feynkac.problem.box import Box
@@ -91,6 +90,7 @@ class Fit:
     observed: np.ndarray
     sd: np.ndarray | None
     positions: np.ndarray
+    _latest: dict[bytes, Any] = field(default_factory=dict, init=False)
 
     @property
     def weights(self) -> np.ndarray:
@@ -118,10 +118,13 @@ class Fit:
 
     def linearise(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's values and their exact Jacobian in the unit coordinates."""
-        points = self.at(unit)
-        found = in_batches(self.surface.with_gradients, points, sizes=_BATCHES)
-        stretch = self.surface.box.stretch(points[0, self.positions], self.positions)
-        return found[:, 0], found[:, 1 + self.positions] * stretch
+        if (key := unit.tobytes()) not in self._latest:
+            points = self.at(unit)
+            found = self.surface.with_gradients.over(points, _BATCHES)
+            stretch = self.surface.box.stretch(points[0, self.positions], self.positions)
+            self._latest.clear()
+            self._latest[key] = found[:, 0], found[:, 1 + self.positions] * stretch
+        return self._latest[key]
 
     def solve(self, starts: int, seed: int) -> list[np.ndarray]:
         """As `descend`, from the best points of a Latin hypercube."""

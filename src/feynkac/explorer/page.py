@@ -44,7 +44,7 @@ class Page:
         heading = _text("heading", {"font-size": "18px", "font-weight": "600"})
         heading.text = model.problem.description or name
         choices, buttons = self._choices(), self._buttons()
-        left = [choices, self._stage, buttons, self._status, self._error, self._command]
+        left = [choices, self._stage, buttons, self._status]
         sides = [
             column(*left, styles={"flex": "3 1 520px", "min-width": "0"}),
             column(self._sliders.layout, styles={"flex": "1 1 330px", "min-width": "0"}),
@@ -52,7 +52,7 @@ class Page:
         self._rebuild()
         document.title, document.template = "feynkac explore", _TEMPLATE
         body = row(*sides, sizing_mode="stretch_width", styles=_WRAPPING | {"column-gap": "16px"})
-        document.add_root(column(heading, body, sizing_mode="stretch_width"))
+        document.add_root(column(heading, body, self._error, self._command, sizing_mode="stretch_width"))
 
     def _choices(self) -> Any:
         box = self._model.problem.box
@@ -94,10 +94,10 @@ class Page:
             else:
                 note = "A map needs two different inputs, each with a whole range."
         self._view, self._chart = view, Curve(view) if len(view.over) == 1 else Map(view)
-        self._stage.children, self._saving.args = [self._chart.figure], {"tool": self._chart.save}
         self._sliders.rest(view.moving)
         self._error.text = _error_of(view)
         self._draw()
+        self._stage.children, self._saving.args = [self._chart.figure], {"tool": self._chart.save}
         self._status.text = note
         self._enable()
 

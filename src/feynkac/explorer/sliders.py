@@ -12,6 +12,7 @@ from feynkac.problem.box import Box
 # A browser is slow to lay out many more widgets than this many inputs have.
 _ON_A_PAGE = 10
 _TOGETHER = "all"
+_ACTIVE, _RESTING = "#8fb3dc", "#e6e6e6"
 
 
 class Sliders:
@@ -64,6 +65,7 @@ class _Control:
     def rest(self, on_axes: set[int]) -> None:
         self._on_axes = on_axes
         self._slider.disabled = self._number.disabled = on_axes.issuperset(self._positions.tolist())
+        self._slider.bar_color = _RESTING if self._slider.disabled else _ACTIVE
 
     def _chosen(self, attribute: str, old: str, part: str) -> None:
         self._positions = self._box.locate_free(self._name if part == _TOGETHER else part)

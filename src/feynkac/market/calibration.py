@@ -176,10 +176,10 @@ class _Search:
         reason = f"{product.meanings[strikes.name]} is outside [{strikes.low:g}, {strikes.high:g}]"
         dropped, rounds = np.zeros(len(quotes), bool), 0
         while True:
-            used = quotes.without(np.where(dropped, reason, ""))
+            used = quotes.without(np.where(dropped, reason, "")) if dropped.any() else quotes
             if not len(used):
                 raise FeynkacError(f"no quote is left to fit:\n{_tally(used)}")
-            data = self.data(used)
+            data = self.data(used) if dropped.any() else whole
             optima = data.solve(self.starts, self.seed) if first is None else data.descend(first)
             beyond = box.outside(self.smile.legs(whole.at(optima[0]))).any(axis=1)
             beyond |= dropped & (rounds >= _READMISSIONS)

@@ -1,6 +1,7 @@
 """Quotes that lie far from a fit: bad ones, which their neighbours contradict, and those that the model misses."""
 
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def worst_spike(quotes: Quotes, residuals: np.ndarray) -> int | None:
         # A smile's bend shows in the neighbours' own misses, and counts for more the further a quote lies beyond them.
         reach = 1 if offsets.min() < 0 < offsets.max() else (2 + 3 * np.abs(offsets).min() / np.ptp(offsets)) ** 2
         doubt = reach * _deviation(np.abs(values - expected - slope * offsets))
-        bends = np.abs(expected - np.median(values))
+        bends = abs(expected - median(values.tolist()))
         if abs(residuals[index] - expected) > max(_DEVIATIONS * doubt + 2 * bends, 2 * _LEAST_POINTS):
             return int(index)
     return None
@@ -70,4 +71,4 @@ def worst_spike(quotes: Quotes, residuals: np.ndarray) -> int | None:
 
 def _deviation(distances: np.ndarray) -> float:
     """The standard deviation of a normal law with this median distance."""
-    return 1.4826 * float(np.median(distances))
+    return 1.4826 * median(distances.tolist())

@@ -23,7 +23,6 @@ Estimator = Callable[[np.ndarray, Place], np.ndarray]
 """Trades, and the wording of each one's place → `[trades, results]`."""
 
 SIMULATED = ("price", "implied_vol", "stderr")
-_NUMBERS_AT_ONCE = 2**18
 
 
 def result_names(problem: Problem, outside: str, greeks: bool) -> list[str]:
@@ -53,7 +52,7 @@ def price(
     desk, names = desk_for(model.problem), result_names(model.problem, outside, bool(greeks))
     trades, estimate = read_trades(desk, table, terms, place), partial(_from_model, model, bool(greeks), outside)
     # A simulation uses all cores by itself.
-    most = len(trades) if outside == "simulate" else _NUMBERS_AT_ONCE >> len(desk.terms.box.columns).bit_length()
+    most = len(trades) if outside == "simulate" else valuation_for(model, bool(greeks)).batch
     return _answer(desk, table, trades, most, names, estimate, place)
 
 

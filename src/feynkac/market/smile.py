@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from feynkac.analysis.fitting import with_gradients
-from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
 from feynkac.market.black import implied_vols, total_vol, vega
 from feynkac.market.desk import over_rows
@@ -53,7 +52,7 @@ class Smile:
 
     def legs(self, points: np.ndarray) -> np.ndarray:
         """The same points in the model's own inputs."""
-        return in_batches(self._legs, points, sizes=[128])
+        return self._legs.over(points, [128])
 
     def value(self, point: Array) -> Array:
         return self._value(self.model.weights, point)
@@ -66,7 +65,7 @@ class Smile:
         return 100 * total_vol(log_strike, jnp.maximum(value, _LEAST_VALUE)) / jnp.sqrt(leg[0])
 
     def evaluate(self, points: np.ndarray) -> np.ndarray:
-        return in_batches(self.with_gradients, points, sizes=[128])[:, 0]
+        return self.with_gradients.over(points, [128])[:, 0]
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         from feynkac.estimation.monte_carlo import simulate_points

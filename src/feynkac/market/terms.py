@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -89,15 +90,20 @@ def read_words(term: Term, cells: Any, place: Place) -> Any:
     return numbers.reshape(given.shape)
 
 
+@lru_cache(maxsize=32)
+def _layout(assets: tuple[tuple[str, int], ...]) -> Box:
+    """Its ranges are not used: a term's are checked in other words."""
+    shapes = {name: (count,) if count else () for name, count in assets}
+    return Box(Input(name, np.zeros(shape), np.ones(shape)) for name, shape in shapes.items())
+
+
 class Terms:
     """A product's terms. A *trade* is one flat vector with all of their columns."""
 
     def __init__(self, terms: Iterable[Term]):
         self.terms = {term.name: term for term in terms}
-        shapes = {name: (term.assets,) if term.assets else () for name, term in self.terms.items()}
-        # Only the layout of this box is used: the ranges are checked here, in other words.
-        self.box = Box(Input(name, np.zeros(shape), np.ones(shape)) for name, shape in shapes.items())
-        self.of_column = [self.terms[name] for name, input in self.box.inputs.items() for _ in input.columns]
+        self.box = _layout(tuple((name, term.assets) for name, term in self.terms.items()))
+        self.of_column = [term for term in self.terms.values() for _ in range(term.assets or 1)]
 
     @property
     def numeric(self) -> set[str]:

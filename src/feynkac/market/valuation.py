@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from feynkac import hardware
-from feynkac.batches import in_batches
 from feynkac.market.desk import Desk, desk_for, models_of
 from feynkac.market.greeks import differentiate
 from feynkac.market.products.base import Values
@@ -27,13 +26,13 @@ class Valuation:
         self._program = model.program(name, function, weights, quick_up_to=_FEW)
         # Each asset's gamma carries a whole gradient.
         assets = max(desk.terms.terms["spot"].assets, 1)
-        most = (1024 if greeks else 4096) * hardware.current().batch // assets
-        self._sizes = sorted({1, min(_FEW, max(most, 1)), max(most, 1)})
+        self.batch = max(1, (1024 if greeks else 4096) * hardware.current().batch // assets)
+        self._sizes = [1, min(_FEW, self.batch), self.batch]
 
     def __call__(self, trades: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`[trades, results]`, and which trades lie beyond a box. Those have NaN for every result."""
         errors = np.array([leg.measured().typical_error for leg in self._models])
-        found = in_batches(lambda batch: self._program(batch, errors), trades, sizes=self._sizes)
+        found = self._program.over(trades, self._sizes, errors)
         return found[:, :-1], found[:, -1] > 0
 
 

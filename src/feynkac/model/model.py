@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
 from feynkac import hardware
-from feynkac.batches import in_batches
 from feynkac.display import as_html
 from feynkac.errors import FeynkacError, located
 from feynkac.files import PathLike
@@ -162,8 +161,7 @@ class Model:
         order, flat = len(positions), [np.ravel(part) for part in positions]
         few = len(points) <= _BATCHES[1] and len(points) * load <= _FEW_NUMBERS
         program = self.program(f"order {order}", partial(self._differentiate, order), self.weights, few * _BATCHES[1])
-        found = in_batches(lambda batch: program(batch, *flat), points, sizes=fitting, threads=True)
-        return found.reshape(len(points), *shape)
+        return program.over(points, fitting, *flat).reshape(len(points), *shape)
 
     def guarded(
         self, points: np.ndarray, positions: list[np.ndarray], outside: str, place: Callable[[int], str]

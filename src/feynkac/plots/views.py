@@ -101,7 +101,7 @@ class View:
 
     def levels(self, values: np.ndarray) -> np.ndarray:
         """Round numbers for contours, of which the first and the last enclose the `ends`."""
-        return np.asarray(MaxNLocator(10).tick_values(*self.ends(values)))
+        return np.asarray(MaxNLocator(12, steps=[1, 2, 2.5, 5, 10]).tick_values(*self.ends(values)))
 
     def gaps(self, points: np.ndarray) -> np.ndarray:
         """Above 0 within the walls."""
