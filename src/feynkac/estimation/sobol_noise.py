@@ -1,7 +1,7 @@
 """Brownian increments from shifted Sobol points, mirrored and built up from coarse to fine."""
 
 import math
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +10,13 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
+from feynkac import hardware
+
 MAX_PATHS = 2**16
 """The most paths that one shift of the Sobol points serves."""
 
 _BITS = 30
+_OFFSET = 4.0
 _ALIGNMENT = 64
 _SOBOL_DIMENSIONS = 256
 # Up to this many intervals, the bridge is quickest as one matrix product.
@@ -65,7 +68,7 @@ def quasi_random(
     points = points.transpose(1, 0, 2) if total == paths else points[:, blocks].transpose(1, 0, 2)
     widths: np.ndarray = shifts.widths.astype(dtype)
     if on_device:
-        return _on_device(points, shifts.bits, widths, seed_words(rng), matrix, intervals, noises)
+        return _compiled()(points, shifts.bits, widths, seed_words(rng), matrix, intervals, noises)
     detail = rng.standard_normal((sets, intervals * noises - leading, paths // 2))
     normals: np.ndarray = np.concatenate(
         [ndtri(((points ^ shifts.bits) + 0.5) / 2**_BITS), detail], axis=1, dtype=dtype
@@ -82,13 +85,17 @@ def pseudo_random(words: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     return jax.random.normal(jax.random.wrap_key_data(words, impl="threefry2x32"), shape, dtype)
 
 
-@partial(jax.jit, static_argnums=(5, 6))
+@cache
+def _compiled() -> Any:
+    return jax.jit(_on_device, static_argnums=(5, 6), compiler_options=hardware.compiler_options(side_by_side=True))
+
+
 def _on_device(
     points: Array, bits: Array, widths: Array, words: Array, matrix: Array | None, intervals: int, noises: int
 ) -> tuple[Any, Any]:
     shifted = points ^ bits
     if widths.dtype == np.float64:
-        normals = jax.lax.erf_inv((shifted + 0.5) / 2 ** (_BITS - 1) - 1) / np.sqrt(0.5)
+        normals = normal_quantiles((shifted + 0.5) / 2 ** (_BITS - 1) - 1)
     else:
         # Single precision cannot tell the largest points from 1, so the upper half is mirrored onto the lower.
         lower = jnp.minimum(shifted, 2**_BITS - 1 - shifted)
@@ -100,6 +107,34 @@ def _on_device(
         detail = pseudo_random(words, (sets, intervals * noises - leading, half), widths.dtype)
         normals = jnp.concatenate([normals, detail], axis=1)
     return _increments(jnp, normals, widths, intervals, matrix)
+
+
+def normal_quantiles(centred: Array) -> Array:
+    """At (1 + centred) / 2, to 12 digits as far out as Sobol points reach.
+
+    XLA's `erf_inv` takes several times as long in double precision, since its logarithm is not vectorised.
+    """
+    inside = (1 - centred) * (1 + centred)
+    rough = jnp.log(inside.astype(jnp.float32)).astype(float)
+    miss = inside * jnp.exp(-rough) - 1
+    fit = _quantile_polynomial()
+    offset, scale = fit.mapparms()
+    argument = offset + scale * jnp.sqrt(_OFFSET - rough - miss * (1 - miss / 2))
+    # As a quotient, which XLA stores instead of computing it again for every reader.
+    return centred / reduce(lambda total, term: total * argument + term, fit.coef[::-1].tolist())
+
+
+@cache
+def _quantile_polynomial() -> np.polynomial.Polynomial:
+    """centred / quantile, which is smooth in the root of `_OFFSET` − log(1 − centred²)."""
+
+    def ratio(root: np.ndarray) -> np.ndarray:
+        inside = np.exp(_OFFSET - root**2)
+        centred = np.sqrt(1 - inside)
+        return centred / -ndtri(inside / (2 + 2 * centred))
+
+    ends = np.sqrt([_OFFSET, _OFFSET + _BITS * math.log(2)])
+    return np.polynomial.Chebyshev.interpolate(ratio, 26, ends).convert(ends, np.polynomial.Polynomial)
 
 
 def _increments(xp: Any, normals: Any, widths: Any, intervals: int, matrix: Any) -> tuple[Any, Any]:

@@ -27,7 +27,6 @@ _TERMS = 14
 class Affine(Scheme):
     name = "affine"
     best_order = 2
-    light = True
 
     @staticmethod
     def applies(equation: Equation, structure: Structure) -> bool:
