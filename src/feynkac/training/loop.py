@@ -179,7 +179,7 @@ class Loop:
         points = chunks[0].points
         ahead = np.arange(len(points))
         shares = self.settings.progress(self.step + ahead, self.seconds + pace * ahead)
-        rates = self.plan.rate * self.recipe.schedule(self.step + ahead, shares)
+        rates = self.plan.rate * self.recipe.schedule(self.plan, self.step + ahead, shares)
         count = min(len(points), (self.settings.steps or 2**62) - self.step)
         with precision(self.plan.labels.double):
             batches = self.team.spread(chunks)

@@ -127,10 +127,10 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     points = draw_inside(equation, mixed_points, 128, rng)
     check_jumps(simulator, points)
     in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
-    steps, bias = _time_steps(task, simulator, in_all, points, rng)
     pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
     network = start.network if start else sketch(task, settings, pooled)
-    reuse, paths, batch, rate = sizes(task, settings, simulator, steps, network)
+    steps, bias = _time_steps(task, simulator, in_all, isinstance(network, Pooled), points, rng)
+    reuse, paths, batch, rate = sizes(task, in_all, simulator, steps, network)
     labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
 
     source = LabelSource(equation, labels, batch, network.work, jax.device_count())
@@ -145,12 +145,12 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
 
 
 def _time_steps(
-    task: Task, simulator: Simulator, settings: Settings, points: np.ndarray, rng: np.random.Generator
+    task: Task, simulator: Simulator, settings: Settings, pooled: bool, points: np.ndarray, rng: np.random.Generator
 ) -> tuple[int, float | None]:
     """Also their bias, unless the user has chosen them or the scheme."""
     if fixed := settings.sde_steps or task.hints.sde_steps:
         return max(fixed, int(simulator.timetable.fewest_steps(points).max())), None
-    found = choose_steps(simulator, points, bias_tolerance(simulator, task, settings), rng)
+    found = choose_steps(simulator, points, bias_tolerance(simulator, task, settings, pooled), rng)
     return found.count, None if settings.scheme else found.bias
 
 

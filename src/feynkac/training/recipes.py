@@ -42,7 +42,7 @@ class Recipe(ABC):
         """Gradients → directions to descend along. Its update is given the `step`."""
 
     @abstractmethod
-    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+    def schedule(self, plan: Plan, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         """The learning rate as a share of its largest, at these steps and shares of the budget."""
 
 
@@ -65,10 +65,10 @@ class DefaultRecipe(Recipe):
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return scale_by_soap(chunk_steps)
 
-    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+    def schedule(self, plan: Plan, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         # A long run ends limited by the labels' noise, which the low tail of a square averages out. A short run
         # ends limited by its steps, and does better on a straight line.
-        power = np.clip(self.settings.seconds / 30, 1, 2)
+        power = np.clip((plan.earlier.seconds + self.settings.seconds) / 30, 1, 2)
         warm_up = np.minimum((steps + 1) / WARM_UP_STEPS, 1)
         return warm_up * np.clip((1 - progress) / self._DECAYING_SHARE, 0, 1) ** power
 
@@ -94,7 +94,7 @@ class PaperRecipe(Recipe):
     def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(self._WEIGHT_DECAY))
 
-    def schedule(self, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
+    def schedule(self, plan: Plan, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         return (self.settings.decay or self._DECAY) ** np.floor(self._STAGES * progress)
 
 

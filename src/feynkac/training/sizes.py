@@ -44,6 +44,8 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
     balanced = reuse * alone
     paths = min(balanced, _MOST_PATHS * (1 if reuse == 1 else 2))
     if not simulator.unbiased:
+        # With many inputs too, such a run ends limited by the labels' noise more than by its steps.
+        paths = min(2 * paths, _MOST_PATHS) if spread_thin else paths
         # A solution of few inputs needs few points, and Sobol points gain more from one large label than from two.
         ample = _SECONDS_A_LABEL * min(_effort(settings) / 120, 1) * min(5 / task.features, 1) ** 2 / device.path_speed
         paths = max(paths, min(reuse * ample / path_seconds, _MOST_PATHS if reuse == 1 else _MOST_SHARED_PATHS))
@@ -98,10 +100,10 @@ def _effort(settings: Settings) -> float:
     return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
 
 
-def bias_tolerance(simulator: Simulator, task: Task, settings: Settings) -> Tolerance:
+def bias_tolerance(simulator: Simulator, task: Task, settings: Settings, pooled: bool) -> Tolerance:
     """A bias that stays well under the scaled error that the run can reach."""
-    # Features that follow the equation do the work of many inputs.
-    inputs = task.features if task.hints.gives_form else min(task.features, 8)
+    # Pooled components are learnt as one.
+    inputs = min(task.features, 8) if pooled else task.features
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs end at two or three times that.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
