@@ -116,6 +116,6 @@ if __name__ == "__main__":
     options.add_argument("--data", type=Path, help="a folder with published/dax-2002-07-05.csv, as for markets.py")
     arguments = options.parse_args()
     os.environ["FEYNKAC_CACHE"] = str(CACHE)
-    parts = {part.__name__: part for part in (prices, commands, table, page)}
+    parts = {part.__name__: part for part in (table, commands, prices, page)}
     for name in arguments.names or parts:
         parts[name](arguments)

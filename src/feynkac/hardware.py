@@ -63,14 +63,15 @@ def compiler_options(light: bool = False, side_by_side: bool = False) -> dict[st
 
 
 def quick_options() -> dict[str, Any]:
-    """For what runs so little that optimising would cost more than it saves. XLA's older code is sooner made."""
-    wanted: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    """For what runs so little that compiling takes the longer. XLA's older code is made in half the time."""
+    older = "xla_cpu_use_fusion_emitters"
+    wanted: dict[str, Any] = {older: False} if _is_known(older, False) else {"xla_backend_optimization_level": 0}
     wanted["xla_cpu_enable_concurrency_optimized_scheduler"] = False
     return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 
 def quick_to_compile(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=quick_options())
+    return jax.jit(function, compiler_options=quick_options() | {"xla_backend_optimization_level": 0})
 
 
 @cache

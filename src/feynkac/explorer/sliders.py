@@ -12,7 +12,6 @@ from feynkac.problem.box import Box
 # A browser is slow to lay out many more widgets than this many inputs have.
 _ON_A_PAGE = 10
 _TOGETHER = "all"
-_ACTIVE, _RESTING = "#8fb3dc", "#e6e6e6"
 
 
 class Sliders:
@@ -50,7 +49,7 @@ class _Control:
         self._box, self._name, self._point, self._moved = box, name, point, moved
         self._positions, self._on_axes, self._echoing = box.locate_free(name), set[int](), False
         self._slider = Slider(start=0, end=1, step=0.002, value=0.5, show_value=False, tooltips=False)
-        self._slider.update(sizing_mode="stretch_width", name=f"slider {name}")
+        self._slider.update(bar_color="#8fb3dc", sizing_mode="stretch_width", name=f"slider {name}")
         self._number = NumericInput(mode="float", width=88, align="end", name=f"number {name}")
         self._slider.on_change("value", self._slid)
         self._number.on_change("value", self._typed)
@@ -64,8 +63,8 @@ class _Control:
 
     def rest(self, on_axes: set[int]) -> None:
         self._on_axes = on_axes
-        self._slider.disabled = self._number.disabled = on_axes.issuperset(self._positions.tolist())
-        self._slider.bar_color = _RESTING if self._slider.disabled else _ACTIVE
+        self._number.disabled = on_axes.issuperset(self._positions.tolist())
+        self._slider.styles = {"opacity": "0.35", "pointer-events": "none"} if self._number.disabled else {}
 
     def _chosen(self, attribute: str, old: str, part: str) -> None:
         self._positions = self._box.locate_free(self._name if part == _TOGETHER else part)

@@ -26,7 +26,7 @@ class Valuation:
         self._program = model.program(name, function, weights, quick_up_to=_FEW)
         # Each asset's gamma carries a whole gradient.
         assets = max(desk.terms.terms["spot"].assets, 1)
-        self.batch = max(1, (1024 if greeks else 4096) * hardware.current().batch // assets)
+        self.batch = max(1, (1024 if greeks else 2048) * hardware.current().batch // assets)
         self._sizes = [1, min(_FEW, self.batch), self.batch]
 
     def __call__(self, trades: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -84,7 +84,8 @@ class Accuracy(Errors, Displayed):
 
     @property
     def main_cause(self) -> str:
-        return "time steps" if self.time_step_bias > 0.6 * self.rms_error else "network"
+        # The bias is measured on the reference's paths, so less than their noise says nothing.
+        return "time steps" if self.time_step_bias > max(0.6 * self.rms_error, self.reference_noise) else "network"
 
     @property
     def typical_error(self) -> float:

@@ -26,6 +26,7 @@ img { max-width: 100%; }
 pre { background: #f5f5f5; padding: 1rem; overflow-x: auto; font-size: 14px; }
 table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1rem 0; }
 th, td { padding: 0.2rem 0.8rem; border-bottom: 1px solid #eee; }
+td + td + td { white-space: nowrap; }
 """
 
 

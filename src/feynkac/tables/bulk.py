@@ -42,8 +42,12 @@ class Bulk:
     def pieces(self, header: Header) -> Iterator[tuple[range, list[Any]]]:
         first = self.first_row
         for block in self.blocks:
-            columns = [c.to_numpy() if i in header.known else as_cells(c.to_list()) for i, c in enumerate(block)]
+            columns = [c.to_numpy() if i in header.known else _cells(c) for i, c in enumerate(block)]
             yield range(first, first := first + len(block)), columns
+
+
+def _cells(column: "polars.Series") -> list[Any]:
+    return as_cells(column.to_list()) if column.has_nulls() else column.to_list()
 
 
 def find_bulk(header: Header) -> Bulk | None:

@@ -99,15 +99,21 @@ def _many_rows(columns: Columns, delimiter: str) -> bytes:
     """The same bytes as `csv` and `as_text` give, many times sooner."""
     import polars
 
-    def texts(column: Sequence[Any] | np.ndarray) -> polars.Series:
-        if not (isinstance(column, np.ndarray) and column.dtype == float):
-            return polars.Series([str(as_text(cell)) or None for cell in _listed(column)], dtype=polars.String)
-        found = polars.Series(column).cast(polars.String).str.strip_suffix(".0")
-        # Polars spells exponents and NaN in its own way.
-        odd = np.flatnonzero(~((np.abs(column) >= 1e-4) & (np.abs(column) < 1e15)) & (column != 0))
-        return found.scatter(odd, list(map(as_text, column[odd].tolist()))) if odd.size else found
+    def series(column: Sequence[Any] | np.ndarray) -> polars.Series:
+        if isinstance(column, np.ndarray) and column.dtype == float:
+            return polars.Series(column)
+        cells = _listed(column)
+        return polars.Series(cells if set(map(type, cells)) == {str} else [str(as_text(cell)) for cell in cells])
 
-    frame = polars.DataFrame({str(index): texts(column) for index, column in enumerate(columns)})
+    given = polars.DataFrame({str(index): series(column) for index, column in enumerate(columns)})
+    # Polars would quote an empty text.
+    texts, floats = polars.col(polars.String), polars.col(polars.Float64)
+    frame = given.with_columns(texts.replace("", None), floats.cast(polars.String).str.strip_suffix(".0"))
+    for column in given.select(floats):
+        # It spells exponents and NaN in its own way.
+        size = np.abs(values := column.to_numpy())
+        if (odd := np.flatnonzero(~((size >= 1e-4) & (size < 1e15)) & (size != 0))).size:
+            frame = frame.with_columns(frame[column.name].scatter(odd, list(map(as_text, values[odd].tolist()))))
     frame.write_csv(text := io.BytesIO(), include_header=False, separator=delimiter)
     return text.getvalue()
 
