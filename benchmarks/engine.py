@@ -18,11 +18,11 @@ from feynkac.training.labels import LabelSource
 SOURCES = {name: name for name in feynkac.list_problems()} | {path.stem: path for path in sorted(PROBLEMS.glob("*"))}
 
 
-def label_source(problem, batch):
+def label_source(problem, batch, double=False):
     simulator = simulator_for(problem.equation, None, False)
     reuse = problem.document.training.reuse or 1
     return LabelSource(
-        problem.equation, Labels(simulator.scheme.name, 1 if simulator.unbiased else 48, 64, False, 0, reuse), batch
+        problem.equation, Labels(simulator.scheme.name, 1 if simulator.unbiased else 48, 64, double, 0, reuse), batch
     )
 
 
@@ -32,8 +32,10 @@ def queries(problem, count):
 
 def seeded(problem):
     estimate = feynkac.simulate(problem, queries(problem, 2), paths=2048)
-    found = {name: column.tolist() for name, column in vars(estimate).items()}
-    return found | {"labels": label_source(problem, 32).chunk(0, 0).values.ravel()[:16].tolist()}
+    found = {name: getattr(estimate, name).tolist() for name in ("u", "stderr", "paths", "time_steps")}
+    # Later jumps are seeded by a normal's last bits, which in single precision differ between processors.
+    source = label_source(problem, 32, double=bool(problem.equation.jumps))
+    return found | {"labels": source.chunk(0, 0).values.ravel()[:16].tolist()}
 
 
 def timed(name, scale):

@@ -54,7 +54,7 @@ class Program:
     def _prepare(self, arrays: tuple[np.ndarray, ...]) -> Runner:
         key, weights = self._key(arrays), self._weights
         if key and (stored := cache.read(key)):
-            return _loaded(stored, weights)
+            return _loaded(stored, jax.device_put(weights))
         quick = len(arrays[0]) <= self._quick_up_to
         options = hardware.quick_options() if quick else hardware.compiler_options(side_by_side=True)
 

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pytest
 
@@ -27,8 +26,7 @@ class Counted:
 
 
 def run_program(function, weight=2.0, identity="product"):
-    weights = jax.device_put(np.float32(weight))
-    return programs.Program(function, weights, identity)(np.arange(3.0)).tolist()
+    return programs.Program(function, np.float32(weight), identity)(np.arange(3.0)).tolist()
 
 
 def test_a_later_program_is_not_traced_and_reads_its_own_weights(folder):

@@ -37,8 +37,9 @@ def test_a_committor_does_not_collapse_and_stays_a_probability():
     assert 0 <= values.min() <= values.max() <= 1
     assert values[[1, -2]] == pytest.approx(np.repeat([[0], [1]], 3, axis=1), abs=2e-3)
     # With its outputs thrown far off, it is worse than its boundary formula or a constant, and says so.
-    model.weights["bias"] += np.linspace(-9, 9, model.network.outputs, dtype=np.float32)
-    assert "no better than" in str(feynkac.validate(model, time=0.5, seed=0))
+    bias = model.weights["bias"] + np.linspace(-9, 9, model.network.outputs, dtype=np.float32)
+    spoilt = feynkac.Model(model.problem, model.network, model.form, model.weights | {"bias": bias}, model.training)
+    assert "no better than" in str(feynkac.validate(spoilt, time=0.5, seed=0))
 
 
 def test_a_sum_over_many_components_is_right_where_no_uniform_point_lies():

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.batches import in_batches
-from feynkac.model.rounding import normal_cdf
+from feynkac.problem.operations import normal_cdf
 from feynkac.programs import Program
 
 _MOST_STEPS = 14

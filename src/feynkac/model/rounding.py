@@ -19,7 +19,7 @@ from feynkac.problem import curves
 from feynkac.problem.conditions import INEQUALITIES
 from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Apply, Scope, plainly
-from feynkac.problem.operations import Value, is_constant
+from feynkac.problem.operations import Value, is_constant, normal_cdf
 from feynkac.problem.syntax import Expression
 
 Blur = Callable[[Array], tuple[Array, Array]]
@@ -140,10 +140,6 @@ def is_singular(expression: Expression, arguments: Sequence[Value]) -> bool:
     operation, last = expression.operation, arguments[-1]
     fractional = operation == "**" and not (is_constant(last) and np.all(last == np.round(last)))
     return (fractional or operation in ("sqrt", "log")) and not is_constant(arguments[0])
-
-
-def normal_cdf(z: Array) -> Array:
-    return jax.scipy.special.erfc(z * -math.sqrt(0.5)) / 2
 
 
 def _ramp(switch: Array, blur: Blur) -> Array:

@@ -17,9 +17,9 @@ from feynkac.model.covariance import Gradients, totals
 from feynkac.model.form import MOST_SEPARATE, positive
 from feynkac.model.frame import Frame
 from feynkac.model.outlook import Outlook
-from feynkac.model.rounding import normal_cdf
 from feynkac.model.views import extremes
 from feynkac.problem.equation import Scalar, State
+from feynkac.problem.operations import normal_cdf
 
 ByWall = Float[Array, " walls"]
 

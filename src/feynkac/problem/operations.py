@@ -73,7 +73,6 @@ def describe_shape(shape: tuple[int, ...]) -> str:
 def _apply(operation: str, *arguments: Value) -> Value:
     constant = all(map(is_constant, arguments))
     xp: Any = np if constant else jnp
-    special: Any = scipy.special if constant else jax.scipy.special
     first = arguments[0]
     if operation in ("list", "concatenate"):
         _check_size(sum(map(np.size, arguments)))
@@ -116,9 +115,9 @@ def _apply(operation: str, *arguments: Value) -> Value:
         case "cumsum" | "sort":
             return _along_list(operation, first)
         case "erf":
-            return special.erf(first)
+            return scipy.special.erf(first) if xp is np else erf(first)
         case "normal_cdf":
-            return special.erfc(first * -math.sqrt(0.5)) / 2
+            return scipy.special.erfc(first * -math.sqrt(0.5)) / 2 if xp is np else normal_cdf(first)
         case "max" | "min":
             return getattr(xp, operation + ("imum" if len(arguments) == 2 else ""))(*arguments)
         case "sum" | "mean":
@@ -205,3 +204,10 @@ def _index(array: Value, indices: tuple[Value, ...]) -> Value:
     if np.size(picked) == 0:
         raise FeynkacError(f"a slice of {describe_shape(np.shape(array))} is empty")
     return array[tuple(index if isinstance(index, slice) or index.ndim else int(index) for index in key)]
+
+
+# From JAX 0.12 on, the derivatives of its own error functions work on bits, which ONNX and the proofs cannot follow.
+erf: Any = jax.custom_jvp(lambda x: jax.lax.erf(x))
+erf.defjvps(lambda tangent, _, x: tangent * jnp.exp(-x * x) * (2 / math.sqrt(math.pi)))
+normal_cdf: Any = jax.custom_jvp(lambda z: jax.lax.erfc(z * -math.sqrt(0.5)) / 2)
+normal_cdf.defjvps(lambda tangent, _, z: tangent * jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi))
