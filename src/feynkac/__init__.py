@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from feynkac.analysis.sobol import Sensitivity, sensitivity
     from feynkac.analysis.uncertainty import Uncertainty, uncertainty
     from feynkac.errors import FeynkacError, NumericalError
-    from feynkac.estimation.monte_carlo import Estimate, simulate
+    from feynkac.estimation.monte_carlo import Estimate
     from feynkac.explorer.start import explore
     from feynkac.model.accuracy import Accuracy
     from feynkac.model.export.writing import export
     from feynkac.model.model import Model, load_model
+    from feynkac.model.simulating import simulate
     from feynkac.plots.report import report
     from feynkac.plots.results import plot_result
     from feynkac.plots.slices import plot
@@ -46,7 +47,8 @@ _MODULES = {
     "plots.slices": ("plot",),
     "problem.loading": ("list_problems", "load_problem"),
     "problem.problem": ("Problem",),
-    "estimation.monte_carlo": ("Estimate", "simulate"),
+    "estimation.monte_carlo": ("Estimate",),
+    "model.simulating": ("simulate",),
     "tables.quotes": ("read_quotes",),
     "training.endings": ("Interrupted", "OutOfTime"),
     "training.run": ("train",),

@@ -69,9 +69,9 @@ class Solution:
         return self.model.evaluate(points)
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        from feynkac.estimation.monte_carlo import simulate_points
+        from feynkac.model.simulating import few_paths, simulate_model
 
-        estimate = simulate_points(self.model.problem.equation, points, _CHECK_PATHS, rng=rng)
+        estimate = simulate_model(self.model, points, few_paths(self.model, _CHECK_PATHS), rng=rng)
         return estimate.u, estimate.stderr
 
 

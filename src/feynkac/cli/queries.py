@@ -4,6 +4,7 @@ import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -20,6 +21,7 @@ from feynkac.cli.shared import (
     SheetName,
     Source,
     TableOutput,
+    is_model,
     open_model,
     open_problem,
     protect,
@@ -120,15 +122,20 @@ def simulate(
     import numpy as np
 
     from feynkac.estimation.monte_carlo import simulate_points
+    from feynkac.model.simulating import simulate_model
     from feynkac.tables.queries import answer_table
 
     protect(output, source, table)
     problem, rng = open_problem(source, changes), np.random.default_rng(check_whole("seed", seed, 0))
+    run = partial(simulate_points, problem.equation)
+    if problem.equation.reads_solution and is_model(source):
+        run = partial(simulate_model, open_model(source))
+    results = ["u", "stderr", *["lower", "upper"] * problem.equation.has_choices]
 
     def answer(points: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
-        estimate = simulate_points(problem.equation, points, paths, tolerance, rng, scheme, sde_steps, place)
-        return np.column_stack([estimate.u, estimate.stderr])
+        estimate = run(points, paths, tolerance, rng, scheme, sde_steps, place)
+        return np.column_stack([getattr(estimate, name) for name in results])
 
-    names = [prefix + "u", prefix + "stderr"]
+    names = [prefix + name for name in results]
     queries = _queries(problem.box, table, at, Dialect(sheet, decimal))
     answer_table(problem.box, queries, values_at(problem.box, at), names, answer, output, as_json)

@@ -16,7 +16,7 @@ from feynkac.problem.formula import Scope
 from feynkac.problem.sampling import kinds_of, structured_points, uniform_points
 from feynkac.simulation.jumps import MAX_JUMPS, is_negative, rates_at
 
-_ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source")
+_ALONG_PATHS = ("drift", "diffusion", "correlation", "killing", "source", "exercise")
 _AT_ONCE = 128
 
 
@@ -55,6 +55,12 @@ def _faults(equation: Equation) -> Callable[[np.ndarray], dict[str, Array]]:
         inside = (equation.walls(scope) > 0).all() if "inside" in equation.terms else True
         values = {key: jnp.asarray(equation.terms[key](scope), float) for key in _ALONG_PATHS if key in equation.terms}
         faults = {f"equation.{key} is not finite": ~jnp.isfinite(value).all() for key, value in values.items()}
+        if equation.reaction:
+            u = equation.final(equation.scope(point, equation.start(point), point[0]))
+            for term in equation.reaction.values():
+                faults[f"{term.place} is not finite"] = jnp.isfinite(u) & ~jnp.isfinite(term({**scope, "u": u})).all()
+        for event in equation.random_choices:
+            faults[f"{event.place}.rate is negative"] = event.intensity(scope) < 0
         if "correlation" in values:
 
             def after(elapsed: Array) -> dict[str, Array]:

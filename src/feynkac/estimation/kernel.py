@@ -96,8 +96,7 @@ class Kernel:
         dynamics = parts.dynamics(run[0])
         grid: Grid = DatedGrid(dynamics.horizon, steps, times) if len(times) else EvenGrid(dynamics.horizon, steps)
         follower = Follower(parts, dynamics, grid)
-        several = parts.noise.channels[0].width > 1
-        mirror = _mirror(follower) if turned and several and parts.scheme.rotation_invariant else None
+        mirror = mirror_for(follower) if turned else None
 
         def on_path(finish: Callable[[Path], Any], normals: Array) -> Any:
             return follower.follow(
@@ -131,11 +130,13 @@ def _mean(start: Scalar, values: Array, weights: Array) -> Scalar:
     return start + (values - start) @ weights / len(weights)
 
 
-def _mirror(follower: Follower) -> Array:
+def mirror_for(follower: Follower) -> Array | None:
     """A reflection that turns the first noise, where Sobol points are most even, the way that matters most.
 
     Any reflection leaves the noise's law as it is, so a poor guess costs only variance.
     """
+    if follower.noise.channels[0].width == 1 or not follower.scheme.rotation_invariant:
+        return None
     dynamics = follower.dynamics
     even = jnp.ones(dynamics.equation.noises) / dynamics.equation.noises**0.5
     reach = 2 * jnp.sqrt(dynamics.horizon) * dynamics.noise(dynamics.start, 0.0, even)

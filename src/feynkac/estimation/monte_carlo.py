@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from feynkac.errors import FeynkacError
 from feynkac.estimation.checks import check_points
@@ -13,10 +12,8 @@ from feynkac.estimation.measurement import REPLICATES
 from feynkac.estimation.refinement import MAX_PATHS, Refinement
 from feynkac.estimation.resolution import MAX_STEPS
 from feynkac.estimation.simulator import simulator_for
-from feynkac.frames import Table, indexed_like
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.equation import Equation
-from feynkac.problem.problem import Problem
 
 DEFAULT_PATHS = 2**14
 
@@ -35,35 +32,9 @@ class Estimate:
     """Sampling noise, the measured time-step bias and a bound on what no path saw, together."""
     paths: np.ndarray
     time_steps: np.ndarray
-
-
-def simulate(
-    problem: Problem,
-    table: Table = None,
-    /,
-    *,
-    paths: int | None = None,
-    tolerance: float | None = None,
-    seed: int = 0,
-    scheme: str | None = None,
-    sde_steps: int | None = None,
-    **inputs: ArrayLike,
-) -> Estimate:
-    """Estimate u by Monte Carlo, with no network and no box.
-
-    Give `paths` for each point (by default 16,384, or fewer where that would take long) or `tolerance`, an absolute
-    95% bound on sampling noise and time-step bias together. Inputs come by name or as a table, as for a model.
-    """
-    if not isinstance(problem, Problem):
-        raise FeynkacError(f"simulate takes a Problem, such as model.problem, not {type(problem).__name__}")
-    equation = problem.equation
-    points = equation.box.gather(equation.box.merge(table, inputs))
-    flat = points.reshape(-1, points.shape[-1])
-    found = simulate_points(
-        equation, flat, paths, tolerance, np.random.default_rng(check_whole("seed", seed, 0)), scheme, sde_steps
-    )
-    shape = points.shape[:-1]
-    return Estimate(*(indexed_like(table, column.reshape(shape), [name]) for name, column in vars(found).items()))
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    """Where one may choose when to stop, u lies between these. Their noise and time-step bias are included."""
 
 
 def simulate_points(
@@ -78,16 +49,14 @@ def simulate_points(
     reuse: bool = False,
 ) -> Estimate:
     """`tolerance` may be one for each point. With `reuse`, points share paths where their columns allow it."""
-    if paths is not None and tolerance is not None:
-        raise FeynkacError("give paths or a tolerance, not both")
-    if tolerance is not None and not isinstance(tolerance, np.ndarray):
-        check_positive("tolerance", tolerance)
-    if steps is not None:
-        check_whole("sde_steps", steps, 1, MAX_STEPS)
-    wanted = DEFAULT_PATHS if paths is None else check_whole("paths", paths, 1, MAX_PATHS)
+    if equation.reads_solution:
+        raise FeynkacError(
+            "this equation reads its own solution, so its paths need a model; train first, and then simulate the model"
+        )
+    check_options(paths, tolerance, steps)
+    wanted = DEFAULT_PATHS if paths is None else int(paths)
     each = 2 ** max(1, (-(-wanted // REPLICATES) - 1).bit_length())
-    equation.check_unchanged()
-    _check_query(equation, points, place)
+    check_query(equation, points, place)
     points = equation.box.snapped(points)
     simulator, rng = simulator_for(equation, scheme, True), rng or np.random.default_rng(0)
     check_jumps(simulator, points)
@@ -115,7 +84,19 @@ def _runs(equation: Equation, points: np.ndarray) -> np.ndarray:
     return np.concatenate([np.resize(rows, (-(-len(rows) // length), length)) for rows in alike])
 
 
-def _check_query(equation: Equation, points: np.ndarray, place: Callable[[int], str]) -> None:
+def check_options(paths: int | None, tolerance: float | np.ndarray | None, steps: int | None) -> None:
+    if paths is not None and tolerance is not None:
+        raise FeynkacError("give paths or a tolerance, not both")
+    if tolerance is not None and not isinstance(tolerance, np.ndarray):
+        check_positive("tolerance", tolerance)
+    if steps is not None:
+        check_whole("sde_steps", steps, 1, MAX_STEPS)
+    if paths is not None:
+        check_whole("paths", paths, 1, MAX_PATHS)
+
+
+def check_query(equation: Equation, points: np.ndarray, place: Callable[[int], str]) -> None:
+    equation.check_unchanged()
     box = equation.box
     if (moved := box.outside(points) & box.strict).any():
         row, column = np.argwhere(moved)[0]

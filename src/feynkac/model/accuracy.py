@@ -64,6 +64,17 @@ class DerivativeErrors:
 
 
 @dataclass(frozen=True)
+class Bracketing:
+    """How a model lies to the brackets of a stopping problem, on uniform points."""
+
+    mean_width: float
+    """With noise and time-step bias."""
+    share_inside: float
+    least_rms_error: float
+    """The distance to the brackets, which the true error is no less than."""
+
+
+@dataclass(frozen=True)
 class Accuracy(Errors, Displayed):
     """Errors on uniform points, with those on structured points and those of derivatives."""
 
@@ -75,6 +86,8 @@ class Accuracy(Errors, Displayed):
     seed: int
     no_better_than: str | None = None
     """What comes about as close to the solution with no training at all, if anything does."""
+    bracket: Bracketing | None = None
+    """If there is one, each error is the distance to a bracket's farther end."""
 
     @property
     def verdict(self) -> str | None:
@@ -116,7 +129,13 @@ class Accuracy(Errors, Displayed):
     def notes(self) -> list[str]:
         notes = [self.verdict] if self.verdict else []
         bounds = [errors.upper_bound for errors in (self, *self.structured.kinds.values())]
-        if any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
+        if found := self.bracket:
+            notes.append(
+                "A figure after <= is an upper bound: the distance to the farther end of a bracket on the solution.\n"
+                f"Brackets are {found.mean_width:.2e} wide on average, and {found.share_inside:.0%} of them hold the "
+                f"model's value. Its RMS error is at least {found.least_rms_error:.2e}."
+            )
+        elif any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
             notes.append("A figure after <= is an upper bound: the reference's noise hides the model's error.")
         if self.derivatives:
             notes.append(f"Derivatives leave out the earliest {EARLY_SHARE:.0%} of t and the outer 3% of each range.")
@@ -127,6 +146,7 @@ class Accuracy(Errors, Displayed):
 
     def blocks(self) -> list[Block]:
         against = "the exact solution" if self.reference == "exact" else "a simulation with other noise and steps"
+        against = "brackets from the model's stopping rule and its martingale" if self.bracket else against
         tables = [self.table(), *([self.derivative_table()] if self.derivatives else [])]
         return [f"Error on fresh points, against {against}:", *tables, "\n".join(self.notes())]
 

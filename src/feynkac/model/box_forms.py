@@ -68,7 +68,7 @@ class _Walled(_OfFeatures):
         if not self.walls:
             return value
         scope = task.equation.scope(point, task.equation.start(point), 0.0)
-        gaps, boundary = task.equation.walls(scope), task.equation.scalar("boundary", scope)
+        gaps, boundary = task.equation.walls(scope), task.equation.on_wall(scope)
         scales = jnp.array([scale or 1.0 for scale in self.walls])
         widths = jnp.sqrt(self.frame.share(point)) * scales * positive(outputs[-len(self.walls) :])
         distances = jnp.where(jnp.array(self.walls) > 0, jnp.clip(gaps / widths, 0, 8), 8.0)

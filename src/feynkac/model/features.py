@@ -95,7 +95,7 @@ def _with_squares(scaled: Array) -> Array:
 def training_scope(equation: Equation, point: Point) -> Scope:
     """What the formulas of `[training]` read. t is kept above 0, so that they may divide by it."""
     time = point[0] + TINY * float(equation.box.high[0])
-    return {**equation.scope(point, equation.start(point), 0.0), "t": time, "horizon": time}
+    return {**equation.scope(point, equation.start(point), 0.0), "t": time, "horizon": time + equation.spent(point)}
 
 
 def written_features(task: Task, point: Point) -> Array:

@@ -47,21 +47,29 @@ class Form(Protocol):
 
 
 def solution(task: Task, form: Form, network: Network, weights: Weights, point: Point) -> Scalar:
-    """u at any point of the box. The network runs in its weights' precision, and all else in the point's."""
+    """u at any point of the box."""
+    return with_final(task.equation, point, later(task, form, network, weights, point))
+
+
+def later(task: Task, form: Form, network: Network, weights: Weights, point: Point) -> Scalar:
+    """u for t > 0. The network runs in its weights' precision, and all else in the point's."""
     equation, reading = task.equation, form.read(task, point)
     outputs = network(weights, reading.features.astype(weights["first"].dtype))
     value = form.frame.bounded(form.combine(task, point, reading, outputs.astype(point.dtype)))
-    value = _or_boundary(equation, equation.scope(point, equation.start(point), 0.0), value)
+    return or_boundary(equation, equation.scope(point, equation.start(point), 0.0), value)
+
+
+def with_final(equation: Equation, point: Point, value: Scalar) -> Scalar:
+    """At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0."""
     if not knows_initial(equation):
         return value
     scope = anchor_scope(equation, point)
-    initial = _or_boundary(equation, scope, equation.scalar("initial", scope))
-    # At t = 0 the value is the initial function's, and the derivatives are their limits from t > 0.
-    exactly = jax.lax.stop_gradient(initial) + (value - jax.lax.stop_gradient(value))
-    return jnp.where((point[0] == 0) & jnp.isfinite(initial), exactly, value)
+    final = or_boundary(equation, scope, equation.final(scope))
+    exactly = jax.lax.stop_gradient(final) + (value - jax.lax.stop_gradient(value))
+    return jnp.where((point[0] == 0) & jnp.isfinite(final), exactly, value)
 
 
-def _or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
+def or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
     if "inside" not in equation.terms:
         return value
     return jnp.where((equation.walls(scope) > 0).all(), value, equation.scalar("boundary", scope))

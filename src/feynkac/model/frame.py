@@ -43,10 +43,14 @@ class Frame:
         ends = np.array([self.low, self.high])[:, columns]
         low, high = np.log(ends, out=ends, where=log)
         if log.any():
-            values = jnp.where(log, jnp.log(jnp.where(log, values, 1.0)), values)
+            values = jnp.where(log, jnp.log(jnp.where(log & (values > 0), values, 1.0)), values)
         if alike:
             low, high = low.min(), high.max()
         return ((values - low) / np.where(high > low, high - low, 1.0) - 0.5) * 12**0.5
+
+    def above_least(self, value: Scalar, scale: Scalar) -> Scalar | float:
+        """0 where a value is no more than u is anyway, and 1 from a few `scale` above that."""
+        return 1.0 if self.least is None else jnp.tanh(jnp.maximum(value - self.least, 0.0) / scale)
 
     def bounded(self, value: Scalar) -> Scalar:
         """This can only lessen an error."""

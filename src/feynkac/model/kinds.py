@@ -6,8 +6,11 @@ from pydantic import Field
 
 from feynkac.model.box_forms import AnchoredForm, FreeForm, OutputForm, PaperForm
 from feynkac.model.local_form import LocalForm
+from feynkac.model.restarted_form import RestartedForm
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.pooled import Pooled
 
-AnyForm = Annotated[LocalForm | AnchoredForm | FreeForm | OutputForm | PaperForm, Field(discriminator="kind")]
+AnyForm = Annotated[
+    LocalForm | AnchoredForm | FreeForm | OutputForm | PaperForm | RestartedForm, Field(discriminator="kind")
+]
 AnyNetwork = Annotated[Pooled | Multilevel, Field(discriminator="kind")]

@@ -7,6 +7,7 @@ rounded, up to a learnt shift and factor. With the network's outputs N:
    With jumps, φ is a mixture of that on the paths that have none and on those that have some.
 2. From the last dated event to the first, u += chance · (pay + residual · N − u if it stops), where chance is its
    rounded condition. So u has the right step just before a date, and may jump across it, since the features do.
+   A choice takes the larger or the smaller of u and its pay instead, rounded over a width that vanishes at the date.
 3. The `walls` draw u to their values.
 """
 
@@ -19,9 +20,10 @@ from jaxtyping import Array, Float
 
 from feynkac.model.features import Expanded
 from feynkac.model.form import Reading, bell, positive, rise
-from feynkac.model.frame import Frame
+from feynkac.model.frame import TINY, Frame
 from feynkac.model.local_rounding import LocalBlur, Role
 from feynkac.model.outlook import Outlook, Reach, Remaining
+from feynkac.model.rounding import ramp
 from feynkac.model.sights import END, Sight, rounded_end, rounded_event
 from feynkac.model.views import View, view_of
 from feynkac.model.walls import Approach, Walls
@@ -35,6 +37,8 @@ _SHIFTS, _BUMPS = 0.5, 0.2
 _EARLY, _IMMINENT = 0.01, 1e-4
 # A point weighs more the less its paths spread, down to this share of the usual spread. Less trades values for Greeks.
 _QUIETEST = 0.1
+# How far pay and u typically move apart over the largest t, as a share of the deviation of u.
+_CHOICE_WIDTH = 0.3
 
 
 class Survey(NamedTuple):
@@ -104,16 +108,12 @@ class LocalForm:
         return Survey(derived, jnp.stack(own, axis=1) if own else jnp.zeros((pooled, 0)), views, approach)
 
     def combine(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
-        equation, outlook, (views, approach) = task.equation, self.outlook(task.equation, point), reading.details
+        outlook, (views, approach) = self.outlook(task.equation, point), reading.details
         *heads, of_walls = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
         seen = list(zip(self.sights, views, heads, strict=True))
         value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
         for sight, view, own in (each for each in seen if not each[0].at_end):
-            event, (blur, _) = equation.events[sight.event], _learnt_blur(sight, view, own[1:], _SHIFTS)
-            chance, pay = rounded_event(event, outlook.scope_on_date(event, view.state), blur)
-            dates = outlook.remaining[event.calendar or 0]
-            gain = pay * outlook.discount(dates.first) + self.residual * own[0] - event.stop * value
-            value += jnp.where(dates.number > 0, chance * gain, 0.0)
+            value = self._with_event(outlook, sight, view, own, value)
         if self.walls is None:
             return value
         return self.walls.blend(approach, value, self.residual * approach.age, of_walls)
@@ -138,6 +138,22 @@ class LocalForm:
             departure += chance * (1 + risen * own[0]) * (initial - mean)
             bump += chance * sum(bumps)
         return mean + departure + self.residual * (risen * outputs[0] + jnp.sqrt(share) * _BUMPS * bump)
+
+    def _with_event(self, outlook: Outlook, sight: Sight, view: View, outputs: Array, value: Scalar) -> Scalar:
+        event = outlook.equation.events[sight.event]
+        blur, _ = _learnt_blur(sight, view, outputs[1 : len(outputs) - sight.choice], _SHIFTS)
+        chance, pay = rounded_event(event, outlook.scope_on_date(event, view.state), blur)
+        dates = outlook.remaining[event.calendar or 0]
+        pay *= outlook.discount(dates.first)
+        if sight.choice:
+            wait = dates.first / self.frame.longest + TINY
+            spread = _CHOICE_WIDTH * self.frame.deviation * jnp.sqrt(wait)
+            width = spread * positive(outputs[-1]) * (self.frame.above_least(pay, spread) if event.side > 0 else 1.0)
+            gap = pay + self.residual * jnp.sqrt(wait) * outputs[0] - value
+            gain = event.side * ramp(event.side * gap, lambda _: (0 * width, width + 1e-6 * spread))
+        else:
+            gain = pay + self.residual * outputs[0] - event.stop * value
+        return value + jnp.where(dates.number > 0, chance * gain, 0.0)
 
     def _emphasis(self, task: Task, point: Point, survey: Survey) -> Scalar | float:
         """Labels are quieter, and u has finer detail, where paths spread less."""

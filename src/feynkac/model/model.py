@@ -26,6 +26,7 @@ from feynkac.model.form import solution
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.migration import from_format_1
 from feynkac.model.record import TrainingRecord
+from feynkac.model.restarted_form import RestartedForm, learnt_task
 from feynkac.names import derivative_name
 from feynkac.networks.protocol import Weights
 from feynkac.options import check_choice
@@ -63,6 +64,8 @@ class Model:
         """Of the Python functions that it was trained with."""
         self.at_point: Callable[[Weights, Array], Array] = partial(solution, problem.task, form, network)
         """u from weights and one point, as a JAX function."""
+        if isinstance(form, RestartedForm):
+            self.at_point = partial(form.answer, problem.task, network)
         self._programs: dict[Any, Program] = {}
 
     def __call__(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
@@ -182,9 +185,9 @@ class Model:
         rows = np.flatnonzero(misses.any(axis=1))
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
-            from feynkac.estimation.monte_carlo import simulate_points
+            from feynkac.model.simulating import simulate_model
 
-            estimate = simulate_points(self.problem.equation, points[rows], place=lambda row: place(rows[row]))
+            estimate = simulate_model(self, points[rows], place=lambda row: place(rows[row]))
             results[rows], stderr[rows] = estimate.u, estimate.stderr
         return results, stderr
 
@@ -273,7 +276,8 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
         parts = _checked(_Parts, from_format_1(found, problem.box) if found["format"] == 1 else found)
         network, form = parts.network, parts.form
         shapes = {name: array.shape for name, array in weights.items()}
-        fits = (network.inputs, network.outputs) == (form.inputs(problem.task), form.outputs) and network.levels < 16
+        inputs = form.inputs(learnt_task(problem.task, form))
+        fits = (network.inputs, network.outputs) == (inputs, form.outputs) and network.levels < 16
         if not fits or shapes != network.shapes() | network.statistics_shapes():
             raise FeynkacError("the weights do not fit the network that the file describes")
     model = Model(problem, network, form, weights, stored.training, stored.accuracy)

@@ -178,7 +178,8 @@ class Outlook:
     def scope_on_date(self, event: Event, state: State) -> Scope:
         """What a dated event's formulas read when it next acts."""
         dates, calendar = self.remaining[event.calendar or 0], self.equation.calendars[event.calendar or 0]
-        return {**self._with_draws(event, state, dates.first), **calendar.clocks(dates.first_written, self.horizon)}
+        clocks = calendar.clocks(dates.first_written, self.horizon, self.equation.spent(self.point))
+        return {**self._with_draws(event, state, dates.first), **clocks}
 
     def vols_on_bridge(self, end: Moments, gradient: State, score: Scalar) -> Float[Array, "shares offsets"]:
         """The noise of a function of the state, on the paths that end `score` standard deviations from its mean.
@@ -203,14 +204,16 @@ class Outlook:
         return jnp.sqrt(jnp.where(jnp.isfinite(ratios), jnp.clip(ratios, 1e-4, 1e4), 1.0))
 
     def _remaining(self, calendar: Calendar) -> Remaining:
-        written, horizon = calendar.written(self.point), self.horizon
-        elapsed = calendar.elapsed(written, horizon)
+        written, horizon, spent = calendar.written(self.point), self.horizon, self.equation.spent(self.point)
+        elapsed = calendar.elapsed(written, horizon, spent)
         counts = self.equation.counts(elapsed, horizon, self.point.dtype)
         number, first = counts.astype(horizon.dtype).sum(), jnp.where(counts, elapsed, horizon).min()
         later = counts & (elapsed > first + self.equation.date_tolerance(self.point.dtype))
         # Of the written dates, the next is the least if they are elapsed times, and else the largest.
         sign = -1 if calendar.as_time_left else 1
-        first_written = sign * jnp.where(counts, sign * written, 0.0 if calendar.as_time_left else horizon).min()
+        first_written = (
+            sign * jnp.where(counts, sign * written, 0.0 if calendar.as_time_left else horizon + spent).min()
+        )
         last = jnp.where(number > 0, jnp.where(counts, elapsed, 0.0).max(), horizon)
         return Remaining(number, first, jnp.where(later, elapsed, horizon).min(), last, first_written)
 

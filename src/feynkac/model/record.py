@@ -4,6 +4,20 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Staging:
+    """How labels that read the model are put together from stages."""
+
+    longest: float
+    """The most time that one stage takes."""
+    in_a_row: int
+    """How many a training path makes."""
+    midway: int
+    """Paths that end within a stage, to read the rates that depend on u."""
+    cheap: int
+    """Paths that serve as a control variate, and do not read the model."""
+
+
+@dataclass(frozen=True)
 class Labels:
     """How the training labels are simulated."""
 
@@ -17,6 +31,8 @@ class Labels:
     """The RMS time-step bias measured before training. None if the user chose the scheme or the steps."""
     reuse: int = 1
     """How many points share each set of paths."""
+    staging: Staging | None = None
+    """If there is one, time steps and paths are those of a stage."""
 
     @property
     def chosen_by_user(self) -> bool:

@@ -79,7 +79,7 @@ class Rounding:
         return normal_cdf((switch + shift) / width)
 
     def _clip(self, value: Value, low: Value, high: Value) -> Array:
-        return low + _ramp(value - low, self._note) - _ramp(value - high, self._note)
+        return low + ramp(value - low, self._note) - ramp(value - high, self._note)
 
     def _rounded(self, expression: Expression, arguments: tuple[Value, ...]) -> Value:
         operation, first, last = expression.operation, arguments[0], arguments[-1]
@@ -116,14 +116,14 @@ class Rounding:
                 raise CannotRound
             case "max" | "min" if len(arguments) == 2:
                 sign = 1 if operation == "max" else -1
-                return last + sign * _ramp(sign * (first - last), self._note)
+                return last + sign * ramp(sign * (first - last), self._note)
             case "max" | "min" if np.size(first) > 1:
                 sign, entries = 1 if operation == "max" else -1, jnp.ravel(first)
                 return sign * soft_maximum(*self._among(sign * entries, entries[0] - entries[-1]))
             case "sort" if len(first) > 1:
                 return _soft_sort(*self._among(first, first[0] - first[-1]))
             case "abs":
-                return 2 * _ramp(first, self._note) - first
+                return 2 * ramp(first, self._note) - first
             case "norm":
                 return jnp.sqrt(jnp.sum(first * first) + self._among(first, jnp.ravel(first)[0])[1] ** 2)
         if is_singular(expression, arguments):
@@ -142,7 +142,7 @@ def is_singular(expression: Expression, arguments: Sequence[Value]) -> bool:
     return (fractional or operation in ("sqrt", "log")) and not is_constant(arguments[0])
 
 
-def _ramp(switch: Array, blur: Blur) -> Array:
+def ramp(switch: Array, blur: Blur) -> Array:
     """The rounded max(switch, 0)."""
     shift, width = blur(switch)
     z = jnp.clip((switch + shift) / width, -12, 12)

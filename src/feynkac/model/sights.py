@@ -54,6 +54,8 @@ class Sight:
     """Whether the last switch's spread is read on the paths that end on it, as a local volatility needs."""
     tilted: bool = False
     """Whether the network is told how the last switch's noise grows with it, which skews its law."""
+    choice: bool = False
+    """Whether its event is a choice to stop, whose kink has a learnt width. That is its last output."""
 
     @property
     def at_end(self) -> bool:
@@ -61,7 +63,7 @@ class Sight:
 
     @property
     def outputs(self) -> int:
-        return 1 + (3 if self.at_end else 2) * sum(array.heads for array in self.arrays)
+        return 1 + self.choice + (3 if self.at_end else 2) * sum(array.heads for array in self.arrays)
 
 
 class Look(NamedTuple):

@@ -1,11 +1,14 @@
 """What a model holds, as text for people."""
 
+from dataclasses import replace
+
 import tomlkit
 
 from feynkac.model.kinds import AnyForm
 from feynkac.model.local_form import LocalForm
 from feynkac.model.model import Model
 from feynkac.model.record import Labels
+from feynkac.model.restarted_form import RestartedForm
 from feynkac.problem.equation import Equation
 
 _FORMS = {
@@ -50,9 +53,18 @@ def facts(model: Model) -> dict[str, str]:
 
 def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]:
     """What training has derived from the equation."""
+    if isinstance(form, RestartedForm) and (staging := labels.staging):
+        found = derived(equation, form.inner, replace(labels, staging=None))
+        found["Form"] += "; joined smoothly to exercise" * form.exercises
+        found["Labels"] = (
+            f"read the model after stages of up to {staging.longest:.3g}, {staging.in_a_row} in a row; "
+            f"in each: {found['Labels']}"
+        )
+        return found
     found = {"Form": _local(form) if isinstance(form, LocalForm) else _FORMS[form.kind]}
     if isinstance(form, LocalForm) and (count := form.features.pooled):
-        names = [name for name, each in equation.box.inputs.items() if each.shape == (count,)]
+        shapes = equation.states | {name: each.shape for name, each in equation.box.inputs.items()}
+        names = [name for name, shape in shapes.items() if shape == (count,)]
         found["Symmetry"] = f"the {count} components of {', '.join(names)} are exchangeable, and share one network"
     least, most = form.frame.least, form.frame.most
     if least is not None or most is not None:

@@ -74,10 +74,11 @@ class Walls:
         time = outlook.horizon * self.crossing / (outlook.horizon + self.crossing)
 
         def value(foot: State) -> Scalar:
-            found = equation.scalar("boundary", outlook.scope(foot, 0.0), gently)
+            found = equation.on_wall(outlook.scope(foot, 0.0), gently)
             return jnp.where(jnp.isfinite(found), found, frame.mean)
 
-        varies = "boundary" in equation.terms and equation.terms["boundary"].reads & {*equation.states}
+        paid = equation.terms.keys() & {"boundary", "exercise"}
+        varies = any(equation.terms[key].reads & {*equation.states} for key in paid)
         return Approach(
             jnp.where(vols > 0, gaps / jnp.sqrt(variances * time), 1e4),
             jnp.where(vols > 0, totals(gradients * outlook.trend) * jnp.sqrt(time / variances), 0.0),

@@ -40,6 +40,7 @@ from feynkac.problem.syntax import Expression
 
 MAX_STATES = 5_000
 ONE_NUMBER = "one number (reduce it with sum, mean, max or an index)"
+_MAY_READ_U = ("killing", "source")
 
 Point = Float[Array, " columns"]
 """Every column of every input: t, then states, then parameters."""
@@ -50,9 +51,14 @@ Time = Scalar | float
 
 
 class Equation:
-    """∂u/∂t = ½ trace(D R Dᵀ ∇²u) + drift · ∇u − killing · u + source, with u(x, 0) = initial(x)."""
+    """∂u/∂t = ½ trace(D R Dᵀ ∇²u) + drift · ∇u − killing · u + source, with u(x, 0) = initial(x).
+
+    What reads u itself is kept apart: the `reaction`, `exercise` and the events that are a choice. Paths on their own
+    follow the linear equation that is left.
+    """
 
     def __init__(self, document: Document):
+        self.document = document
         self._constants = {**document.constants, "pi": math.pi}
         self.parameters = list(document.parameters)
         self.box = self._read_box(document)
@@ -61,14 +67,14 @@ class Equation:
         """All that a formula may read, beside definitions."""
         self.definitions: Definitions = {}
         for name, text in document.definitions.items():
-            self.definitions[name] = Formula(f"definitions.{name}", text, self.names, self.definitions)
+            self.definitions[name] = Formula(f"definitions.{name}", text, [*self.names, "u"], self.definitions)
         self.starts = {
             name: Formula(f"state.{name}.start", entry.start, self.names, self.definitions)
             for name, entry in document.state.items()
             if entry.start is not None
         }
         for start in self.starts.values():
-            if others := sorted(start.reads & {*self.starts, "elapsed"}):
+            if others := sorted(start.reads & {*self.starts, "elapsed", "u"}):
                 raise FeynkacError(f"{start.place}: a start is a formula of inputs, and {others[0]} is not one")
         self.states = {name: self._state_shape(name, document) for name in document.state}
         """The shape of each state, in stacking order."""
@@ -80,14 +86,20 @@ class Equation:
         given: dict[str, Any] = {key: term for key, term in document.equation if term is not None and key != "exact"}
         self.terms = {key: self._read_term(key, term) for key, term in given.items()}
         self.terms.setdefault("diffusion", self._read_term("diffusion", {}))
-        """The keys of `[equation]`. The diffusion is always there."""
+        """The keys of `[equation]`, but for the `reaction`. The diffusion is always there."""
+        self.reaction = {
+            key: self.terms.pop(key) for key in _MAY_READ_U if key in given and "u" in self.terms[key].reads
+        }
+        """`killing` and `source`, if they read u."""
         self._check_reads()
         inside = self.terms.get("inside")
         self._gaps = _gaps(inside.expression, self.definitions) if isinstance(inside, Formula) else []
         self.reads_horizon = False
         self.shapes = self._term_shapes()
         self.events, self.calendars = read_events(self, document.events)
-        self.jumps = [event for event in self.events if event.rate]
+        self.jumps = [event for event in self.events if event.rate and not event.side]
+        self.dated_choices = [event for event in self.events if event.side and not event.rate]
+        self.random_choices = [event for event in self.events if event.side and event.rate]
         self.reads_horizon = any("horizon" in term.reads for term in (*self.written.values(), *self.starts.values()))
         self.noisy = self._noisy_components()
         """If the diffusion is by state, the components that its noises drive."""
@@ -100,14 +112,18 @@ class Equation:
         if term is absent:
             return Coefficient(place, (), self.names, {})
         if callable(term):
-            return Function(place, term, [*self.names, *own_names], self.definitions)
-        return Formula(place, term, [*self.names, *own_names], self.definitions)
+            found: Coefficient = Function(place, term, [*self.names, *own_names], self.definitions)
+        else:
+            found = Formula(place, term, [*self.names, *own_names, "u"], self.definitions)
+        if "u" in found.reads and "u" not in own_names:
+            raise FeynkacError(f"{place}: it reads u, which only source and killing may")
+        return found
 
     @cached_property
     def written(self) -> dict[str, Coefficient]:
         """Every formula and function of `[equation]` and the events but dates, by keys such as `events.0.pay`."""
         found: dict[str, Coefficient] = {}
-        for key, term in self.terms.items():
+        for key, term in (self.terms | self.reaction).items():
             found |= (
                 {f"{key}.{name}": each for name, each in term.parts.items()}
                 if isinstance(term, ByState)
@@ -135,7 +151,22 @@ class Equation:
     def along_paths(self) -> list[Coefficient]:
         """The coefficients that are read all along a path."""
         terms = [term for key, term in self.terms.items() if key != "initial"]
-        return [*terms, *(event.written["rate"] for event in self.jumps)]
+        return [*terms, *self.reaction.values(), *(event.rate for event in self.events if event.rate)]
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether someone may choose when to stop."""
+        return "exercise" in self.terms or any(event.side for event in self.events)
+
+    @property
+    def reacts(self) -> bool:
+        """Whether u changes at a rate that reads u."""
+        return bool(self.reaction or self.random_choices)
+
+    @property
+    def reads_solution(self) -> bool:
+        """If so, paths alone do not give u."""
+        return self.has_choices or self.reacts
 
     @property
     def payoff_only_columns(self) -> np.ndarray:
@@ -150,6 +181,8 @@ class Equation:
 
     @cached_property
     def _payoff_only(self) -> list[str]:
+        if self.reads_solution:
+            return []
         steady = "boundary" in self.terms and self.terms["boundary"].reads.isdisjoint(["t", "elapsed", *self.states])
         earlier = [term for key, term in self.written.items() if key not in ("initial", "boundary")[: 1 + steady]]
         earlier += [*self.starts.values(), *(calendar.dates for calendar in self.calendars)]
@@ -196,6 +229,10 @@ class Equation:
         """The t of a query. An equation that may divide by it is read as its limit at t = 0."""
         return point[0] + 1e-12 * self.box.high[0] if self.reads_horizon else point[0]
 
+    def spent(self, point: Point) -> Time:
+        """What `elapsed` reads where this point's paths start."""
+        return 0.0
+
     def start(self, point: Point) -> State:
         """The stacked state at which this point's paths start."""
         scope = {**self.constants, **self.box.unpack(point)}
@@ -226,6 +263,27 @@ class Equation:
     def scalar(self, key: str, scope: Scope, apply: Apply = plainly) -> Scalar:
         """A coefficient that is one number, 0 if the equation lacks it."""
         return jnp.asarray(self.terms[key](scope, apply) if key in self.terms else 0.0, float).reshape(())
+
+    def final(self, scope: Scope) -> Scalar:
+        """u at t = 0."""
+        return self._or_exercise(self.scalar("initial", scope), scope)
+
+    def on_wall(self, scope: Scope, apply: Apply = plainly) -> Scalar:
+        """What a path gets that runs into a wall. It can exercise just before."""
+        return self._or_exercise(self.scalar("boundary", scope, apply), scope)
+
+    def _or_exercise(self, value: Scalar, scope: Scope) -> Scalar:
+        return jnp.maximum(value, self.scalar("exercise", scope)) if "exercise" in self.terms else value
+
+    def growth(self, scope: Scope, u: Scalar, normals: Float[Array, " draws"]) -> Scalar:
+        """All of ∂u/∂t that reads u. The normals make the draws of choices that come at a rate."""
+        rates = {key: jnp.asarray(term({**scope, "u": u}), float).reshape(()) for key, term in self.reaction.items()}
+        total = rates.get("source", 0.0) - rates.get("killing", 0.0) * u
+        for event in self.random_choices:
+            own = {**scope, **event.drawn(normals)}
+            gain = event.side * jnp.maximum(event.side * (event.payment(own) - u), 0.0)
+            total += event.intensity(scope) * jnp.where(event.holds(own), gain, 0.0)
+        return total
 
     def drift(self, scope: Scope, apply: Apply = plainly) -> State:
         drift = self.terms["drift"](scope, apply) if "drift" in self.terms else 0.0
@@ -272,7 +330,7 @@ class Equation:
     def _read_term(self, key: str, term: Any) -> Coefficient:
         place = f"equation.{key}"
         if not isinstance(term, dict):
-            return self.coefficient(place, term)
+            return self.coefficient(place, term, *["u"] * (key in _MAY_READ_U))
         if unknown := [name for name in term if name not in self.states]:
             raise FeynkacError(f"{place}: there is no state {unknown[0]}; {suggest(unknown[0], self.states)}")
         parts = {name: self.coefficient(f"{place}.{name}", term[name]) for name in self.states if name in term}
@@ -318,12 +376,12 @@ class Equation:
                     scope[name] = evaluate(definition.expression, scope)
             return 0.0
 
-        self.shape_of(every_definition)
-        present = {key: term for key, term in self.terms.items() if not is_missing(term)}
+        self.shape_of(every_definition, u=())
+        present = {key: term for key, term in (self.terms | self.reaction).items() if not is_missing(term)}
         for table in (term for term in present.values() if isinstance(term, ByState)):
             for name, part in table.parts.items():
                 self.check_fits_state(part, self.shape_of(part), name)
-        return {key: self.shape_of(term) for key, term in present.items()}
+        return {key: self.shape_of(term, u=()) for key, term in present.items()}
 
     def _check_shapes(self) -> None:
         n, m = self.dimension, self.noises
@@ -342,7 +400,7 @@ class Equation:
             else:
                 fits, wanted = key == "inside" or math.prod(shape) == 1, ONE_NUMBER
             if not fits:
-                raise wrong_shape(self.terms[key], shape, wanted)
+                raise wrong_shape((self.terms | self.reaction)[key], shape, wanted)
 
 
 def _gaps(region: Expression, definitions: Definitions) -> list[Expression]:

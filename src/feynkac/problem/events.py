@@ -36,6 +36,7 @@ MAX_LISTED_DATES = 20_000
 MAX_DRAWS = 1_000
 
 _ROUNDING = 1e-12
+_SIDES: dict[bool | str, int] = {"max": 1, "min": -1}
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,16 @@ class Calendar:
 
     def written(self, point: Array) -> Float[Array, " dates"]:
         equation = self.equation
-        return jnp.ravel(self.dates(equation.scope(point, equation.start(point), 0.0)))
+        scope = equation.scope(point, equation.start(point), 0.0)
+        return jnp.ravel(self.dates({**scope, "t": scope["horizon"]}))
 
-    def elapsed(self, written: Any, horizon: Any) -> Any:
+    def elapsed(self, written: Any, horizon: Any, spent: Any) -> Any:
         """How long after a path's start these dates come. `Equation.counts` says which of them it meets."""
-        return horizon - written if self.as_time_left else written
+        return horizon - written if self.as_time_left else written - spent
 
-    def clocks(self, date: Array, horizon: Array) -> Scope:
+    def clocks(self, date: Array, horizon: Array, spent: Any) -> Scope:
         """On a date. The clock that it is written in reads just that, so that a schedule can switch on it."""
+        horizon = horizon + spent
         other = jnp.where(horizon - date > self.equation.date_tolerance(date.dtype), horizon - date, 0.0)
         return {"t": date, "elapsed": other} if self.as_time_left else {"t": other, "elapsed": date}
 
@@ -94,7 +97,9 @@ class Event:
 
     def __init__(self, equation: "Equation", number: int, entry: schema.Event):
         self.equation, self.place = equation, f"events[{number}]"
-        self.stop = entry.stop
+        self.stop = entry.stop is True
+        self.side = _SIDES.get(entry.stop, 0)
+        """1 if it is a choice to stop where that makes u larger, and −1 where smaller. Else 0."""
         self._check_keys(entry)
         self.draws = {name: self._read_draw(name, law) for name, law in entry.draw.items()}
         self.width = sum(math.prod(draw.shape) for draw in self.draws.values())
@@ -147,6 +152,9 @@ class Event:
     def holds(self, scope: Scope) -> Array:
         return jnp.array(True) if self.when is None else jnp.asarray(self.when(scope, self.apply)).reshape(()) != 0
 
+    def intensity(self, scope: Scope) -> Array:
+        return jnp.asarray(self.written["rate"](scope), float).reshape(())
+
     def payment(self, scope: Scope) -> Array:
         return jnp.asarray(0.0 if self.pay is None else self.pay(scope, self.apply), float).reshape(())
 
@@ -162,6 +170,8 @@ class Event:
             raise FeynkacError(f"{self.place}: give one of t, elapsed and rate, {given}")
         if entry.pay is None and not entry.set and not entry.stop:
             raise FeynkacError(f"{self.place}: it does nothing; give pay, set or stop")
+        if self.side and entry.set:
+            raise FeynkacError(f"{self.place}: a choice to stop sets nothing; give set an event of its own")
 
     def _read_draw(self, name: str, law: schema.Draw) -> Draw:
         check_name(f"{self.place}.draw", name)

@@ -39,6 +39,7 @@ def take_fingerprints(equation: "Equation", keys: list[str]) -> Fingerprints:
         start = equation.start(point)
         state = start + move * jnp.where(start == 0, 1.0, jnp.abs(start))
         scope = dict(equation.scope(point, state, share * point[0]))
+        scope["u"] = 10 * move[0] + share
         if key.startswith("events."):
             event = equation.events[int(key.split(".")[1])]
             scope |= event.drawn(3 * jnp.sin(97 * share * np.arange(1, event.width + 1)))

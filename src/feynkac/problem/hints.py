@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from feynkac.errors import FeynkacError
 from feynkac.problem.box import MAX_COLUMNS
@@ -44,7 +44,7 @@ class Task:
 def read_task(equation: Equation, table: Training) -> Task:
     def formula(key: str, *own_names: str) -> Formula | None:
         text = getattr(table, key)
-        return Formula(f"training.{key}", text, [*equation.names, *own_names], equation.definitions) if text else None
+        return cast(Formula, equation.coefficient(f"training.{key}", text, *own_names)) if text else None
 
     formulas: dict[str, Any] = {
         "output": formula("output", "network"),

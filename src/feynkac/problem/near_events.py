@@ -40,9 +40,11 @@ def kinds_near_events(equation: Equation) -> dict[str, Draw]:
 
 
 def training_points(equation: Equation, box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`mixed_points`, of which a share have moved towards their next date, if its event has a condition."""
+    """`mixed_points`, of which a share have moved towards their next date, if a condition or a choice is due."""
     points = mixed_points(box, count, rng)
-    calendars = [equation.calendars[e.calendar] for e in equation.events if e.calendar is not None and e.when]
+    calendars = [
+        equation.calendars[e.calendar] for e in equation.events if e.calendar is not None and (e.when or e.side)
+    ]
     fixed = [calendar.fixed for calendar in calendars if calendar.as_time_left and calendar.fixed is not None]
     if not fixed or 0 not in box.continuous:
         return points

@@ -39,6 +39,7 @@ class Problem:
         exact: Term | None = None,
         inside: str | None = None,
         boundary: str | float | None = None,
+        exercise: str | float | None = None,
         events: Sequence[Mapping[str, Any]] = (),
         parameters: Mapping[str, Any] | None = None,
         constants: Mapping[str, Any] | None = None,
@@ -55,6 +56,7 @@ class Problem:
             "initial": initial,
             "inside": inside,
             "boundary": boundary,
+            "exercise": exercise,
             "exact": exact,
         }
         self.document = read_document(

@@ -87,11 +87,17 @@ def _dates(value: Any) -> Any:
 
 
 def _stop(value: Any) -> Any:
-    if value in ("max", "min"):
-        raise ValueError(f'"{value}" asks for optimal stopping, which feynkac cannot solve; give when and stop = true')
+    if isinstance(value, str) and value.lower() in ("max", "min"):
+        return value.lower()
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"expected true or false, not {value!r:.40}; a condition goes under when")
+        raise ValueError(f'expected true, false, "max" or "min", not {value!r:.40}; a condition goes under when')
     return bool(value)
+
+
+def _stored_formula(value: Any) -> Any:
+    if callable(value):
+        raise ValueError("it is part of the model, so write it as a formula and not as a Python function")
+    return _formula(value)
 
 
 def _entry(value: Any) -> Any:
@@ -138,6 +144,7 @@ class Equation(Section):
     exact: Term | None = None
     inside: Text | None = None
     boundary: Text | None = None
+    exercise: Annotated[str, BeforeValidator(_stored_formula)] | None = None
 
 
 class Draw(Section):
@@ -153,7 +160,7 @@ class Event(Section):
     draw: dict[str, Annotated[Draw, BeforeValidator(lambda v: v if isinstance(v, dict) else {"law": v})]] = {}
     pay: Term | None = None
     set: dict[str, Term] = {}
-    stop: Annotated[bool, BeforeValidator(_stop)] = False
+    stop: Annotated[bool | Literal["max", "min"], BeforeValidator(_stop)] = False
 
 
 class Training(Section):

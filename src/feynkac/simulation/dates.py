@@ -42,9 +42,20 @@ class Dates:
         due[cell[rows, columns], self._owners[dates]] = written[rows, dates]
         return Cells(line, np.where(np.roll(last, 1), 0.0, np.roll(high, 1)), high), due
 
+    def first(self, points: Points, horizons: np.ndarray) -> tuple[np.ndarray, Due]:
+        """For each point, the time to its next date or else to its horizon, and what is then due."""
+        tolerance, rows, nearest = self.equation.date_tolerance(points.dtype), np.arange(len(points)), []
+        for written, elapsed in self._by_calendar(points, horizons):
+            elapsed = np.where(elapsed > tolerance, elapsed, np.inf)
+            columns = elapsed.argmin(axis=1)
+            nearest.append((written[rows, columns], elapsed[rows, columns]))
+        written, elapsed = np.transpose(nearest, (1, 2, 0))
+        waits = np.minimum(elapsed.min(axis=1), horizons)
+        return waits, np.where(elapsed <= waits[:, None] + tolerance, written, np.nan)
+
     def _by_calendar(self, points: Points, horizons: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Its dates in order, as written and as times since the start. Those are infinite if they do not count."""
-        found = []
+        found, spent = [], np.reshape(self.equation.spent(points.T), (-1, 1))  # type: ignore[arg-type]
         for calendar, compute in zip(self.equation.calendars, self._written, strict=True):
             if calendar.fixed is None:
                 written = np.sort(in_batches(compute, points.astype(float), sizes=[1, 64, 1024]), axis=1)
@@ -54,7 +65,7 @@ class Dates:
                 where = self.equation.box.describe(points[finite.argmin()])
                 raise FeynkacError(f"{calendar.dates.place}: the dates are not finite at {where}")
             written = written[:, ::-1] if calendar.as_time_left else written
-            elapsed = calendar.elapsed(written, horizons[:, None])
+            elapsed = calendar.elapsed(written, horizons[:, None], spent)
             counts = self.equation.counts(elapsed, horizons[:, None], points.dtype)
             elapsed = np.where(counts, np.minimum(elapsed, horizons[:, None]), np.inf)
             found.append((written, _apart(elapsed, 2 * self.equation.date_tolerance(points.dtype))))

@@ -15,7 +15,7 @@ class Dynamics:
 
     def __init__(self, equation: Equation, structure: Structure, point: Point):
         self.equation, self.structure, self.point = equation, structure, point
-        self.horizon = equation.horizon(point)
+        self.horizon, self.spent = equation.horizon(point), equation.spent(point)
         self.start = equation.start(point)
         self.correlated = "correlation" in equation.terms and equation.noises > 1
         self._factor = None

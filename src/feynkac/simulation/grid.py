@@ -55,6 +55,24 @@ class EvenGrid:
         return jnp.zeros(0)
 
 
+class StageGrid:
+    """Even steps over the first stretch of a path, which has no date or switch in time before its end."""
+
+    def __init__(self, horizon: Scalar, stretch: Scalar, steps: int, due: Float[Array, " calendars"]):
+        self.steps: Index | None = None if steps == 1 else jnp.int32(steps)
+        self.length: Any = stretch / steps
+        self._last, self._due, self._inset = steps - 1, due, jnp.minimum(INSET * horizon, self.length / 2)
+
+    def ends(self, index: Index) -> tuple[Scalar, Float[Array, " calendars"]]:
+        return index * self.length, jnp.where(index == self._last, self._due, jnp.nan)
+
+    def span(self, ends: tuple[Scalar, Array]) -> Span:
+        return Span(ends[0] + self._inset, ends[0] + self.length - self._inset, self.length)
+
+    def due(self, ends: tuple[Scalar, Array]) -> Float[Array, " calendars"]:
+        return ends[1]
+
+
 class DatedGrid:
     """Steps between given times. A coefficient may jump at any of them, so each step reads it just inside its ends."""
 

@@ -168,8 +168,9 @@ class Jumps:
                 within.unfinished, stepper.move(path, span, own, others, stepper.scheme.prepare(length)), path
             )
 
+        clocks = {"elapsed": span.end + stepper.dynamics.spent}
         for event, chosen in zip(self.equation.jumps, _choose(rates, normals), strict=True):
-            path = stepper.happen(path, event, jumps & chosen, normals, {"elapsed": span.end})
+            path = stepper.happen(path, event, jumps & chosen, normals, clocks)
         left = jnp.where(within.unfinished, waiting.left - total * length, waiting.left)
         waiting = Waiting(jnp.where(jumps, next_wait, left), waiting.jumps + jumps)
         return _Within(path, waiting, jnp.maximum(time_left - length, 0.0), rest, jumps)
@@ -197,7 +198,7 @@ class Jumps:
 
 
 def rates_at(equation: Equation, scope: Any) -> Float[Array, " events"]:
-    return jnp.stack([jnp.asarray(event.written["rate"](scope), float).reshape(()) for event in equation.jumps])
+    return jnp.stack([event.intensity(scope) for event in equation.jumps])
 
 
 def is_negative(rates: Array, horizon: Scalar) -> Array:

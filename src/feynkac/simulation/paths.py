@@ -40,13 +40,13 @@ class Parts:
         self.scheme, self.effects = choose_scheme(equation, structure, scheme), effects_of(equation)
         self.sharing = Sharing(equation, structure, self.effects)
         self.dated = [event for event in equation.events if event.calendar is not None]
-        self.thresholds = find_thresholds(equation, structure, self.scheme)
+        self.thresholds = None if equation.reads_solution else find_thresholds(equation, structure, self.scheme)
         self.averages = _integrates(equation, structure) or any(e.accumulates for e in self.dated if e.is_regular)
         """Whether a path's states are added up, so that its mean over time may matter more than its end."""
         self.may_all_end = "inside" in equation.terms and equation.box.low[0] > equation.box.high[0] / 4
         """Whether it pays to stop once no path is left. Among points with all kinds of t, some always is."""
         self.jumps_commute = jumps_commute(equation)
-        self.jumps_last = self.jumps_commute and not self.dated
+        self.jumps_last = self.jumps_commute and not self.dated and not equation.reads_solution
         """Whether all jumps are taken at the path's end."""
         intervals, width = self.scheme.draws(equation, structure)
         self.effects_channels = [channel for each in self.effects for channel in each.channels]
@@ -110,7 +110,7 @@ class Follower:
             else:
                 brownian = own, {channel.name: others[channel.name] for channel in self.parts.effects_channels}
             path, waiting = path_jumps.cross(path, waiting, span, brownian, first=self.grid.steps is None)
-            return self._on_dates(path, due, others), waiting
+            return self._on_dates(path, span, due, others), waiting
 
         def feed(index: Index) -> tuple[Any, Normals]:
             return self.grid.ends(index), normals(index)
@@ -146,7 +146,7 @@ class Follower:
         prepared = self._prepared(span)
 
         def onward(path: Path, own: Normals) -> Path:
-            return self._on_dates(self.stepper.move(path, span, own, others, prepared), due, others)
+            return self._on_dates(self.stepper.move(path, span, own, others, prepared), span, due, others)
 
         if self._survival is None:
             return onward(path, own)
@@ -159,7 +159,8 @@ class Follower:
         )
         return onward(rest, goes_on.normals)
 
-    def _on_dates(self, path: Path, due: Due, others: Mapping[str, Array]) -> Path:
+    def _on_dates(self, path: Path, span: Span, due: Due, others: Mapping[str, Array]) -> Path:
+        path = self.stepper.offer_exercise(path, span, due)
         for event in self.parts.dated:
             is_due, clocks = self._date(event, due)
             path = self.stepper.happen(path, event, is_due, others.get(event.place, jnp.zeros(0)), clocks)
@@ -168,8 +169,8 @@ class Follower:
     def _date(self, event: Event, due: Due) -> tuple[Array, Scope]:
         """Whether it is one of the event's, and the clocks then."""
         assert event.calendar is not None
-        date = due[event.calendar]
-        return date == date, self.dynamics.equation.calendars[event.calendar].clocks(date, self.dynamics.horizon)
+        date, dynamics = due[event.calendar], self.dynamics
+        return date == date, dynamics.equation.calendars[event.calendar].clocks(date, dynamics.horizon, dynamics.spent)
 
 
 def path_value(dynamics: Dynamics, path: Path) -> Scalar:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from feynkac.problem.equation import Scalar, State
+from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.problem.events import Event
 from feynkac.problem.formula import Scope
 from feynkac.simulation.dynamics import Dynamics
@@ -47,6 +48,8 @@ class Path(NamedTuple):
     """The sum of the outcomes', where it is needed."""
     of_scheme: Any = None
     """The scheme's own memory, if nothing reads the state before the path's end."""
+    offers: tuple[Scalar, ...] = ()
+    """For each of `offer_sides`, what the path is worth if it stops there. Infinitely bad if it had no such choice."""
 
     @property
     def alive(self) -> Array:
@@ -56,6 +59,17 @@ class Path(NamedTuple):
 def either(condition: Array, first: Any, second: Any) -> Any:
     """`where` on trees of arrays, such as paths."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), first, second)
+
+
+def offer_sides(equation: Equation) -> list[int]:
+    """The choices at the end of a step, in their order: 1 if it makes u larger, and −1 if smaller."""
+    return [1] * _exercises_before_dates(equation) + [event.side for event in equation.dated_choices]
+
+
+def _exercises_before_dates(equation: Equation) -> bool:
+    """Whether `exercise` may be worth less a moment later."""
+    exercise = equation.terms.get("exercise")
+    return exercise is not None and bool(equation.calendars or exercise.reads & {"t", "elapsed"})
 
 
 class Stepper:
@@ -79,14 +93,16 @@ class Stepper:
         start = self.dynamics.start
         one = jnp.ones((), start.dtype)
         fault = None if self.causes is None else Fault(0 * one, start, 0 * one)
-        if not self.effects and not self.equation.events:
+        offers = tuple(-side * jnp.inf * one for side in offer_sides(self.equation))
+        if not self.effects and not self.equation.events and not offers:
             return Path(start, fault=fault)
         outcome, memories = Outcome(start), []
         for effect in self.effects:
             outcome, memory = effect.begin(outcome)
             memories.append(memory)
         absorbed = one * outcome.absorbed if self.equation.pays_boundary_last else None
-        return Path(outcome.state, one * outcome.factor, one * outcome.earned, tuple(memories), fault, absorbed)
+        weight, collected = one * outcome.factor, one * outcome.earned
+        return Path(outcome.state, weight, collected, tuple(memories), fault, absorbed, offers=offers)
 
     def move(self, path: Path, span: Span, normals: Normals, others: Mapping[str, Array], prepared: Any) -> Path:
         """One step of the scheme on its `normals`, and of each effect on the `others`."""
@@ -104,10 +120,13 @@ class Stepper:
 
     def happen(self, path: Path, event: Event, due: Array, normals: Array, clocks: Scope) -> Path:
         """The event acts if it is `due` and its condition holds. `normals` make its draws."""
-        elapsed = clocks["elapsed"]
+        elapsed = clocks["elapsed"] - self.dynamics.spent
         scope = {**self.equation.scope(self.dynamics.point, path.state, elapsed), **clocks, **event.drawn(normals)}
         acts = due & event.holds(scope)
         path = self.note(path, elapsed, lambda: self._faults_of_event(event, acts, scope))
+        if event.side:
+            number = self.equation.dated_choices.index(event) - len(self.equation.dated_choices)
+            return _with_offer(path, number, acts, event.payment(scope))
         outcome = Outcome(
             jnp.where(acts, event.state_after(scope), path.state) if event.sets else path.state,
             earned=jnp.where(acts, event.payment(scope), 0.0) if event.pay else 0.0,
@@ -121,6 +140,14 @@ class Stepper:
             outcome, memory = effect.after_jump(outcome, elapsed, memory)
             memories.append(memory)
         return self._settle(path._replace(memories=tuple(memories)), outcome)
+
+    def offer_exercise(self, path: Path, span: Span, due: Array) -> Path:
+        """At a step's end, before its events. Not if one of them draws, since choosing must not foresee that."""
+        if not _exercises_before_dates(self.equation):
+            return path
+        calendars = [event.calendar for event in self.equation.events if event.calendar is not None and event.draws]
+        blind = jnp.isnan(due[np.array(calendars, int)]).all()
+        return _with_offer(path, 0, blind, self.dynamics.scalar("exercise", path.state, span.end))
 
     def note(self, path: Path, elapsed: Scalar, faults: Callable[[], Mapping[str, Array]]) -> Path:
         """Record the first of these that holds, if paths keep a record. Each is worded to go before "the state"."""
@@ -165,3 +192,11 @@ class Stepper:
     def _faults_of_event(self, event: Event, acts: Array, scope: Scope) -> dict[str, Array]:
         terms = [term for term in (event.pay, *event.sets.values()) if term]
         return {f"{term.place} is not finite at": acts & ~jnp.isfinite(term(scope)).all() for term in terms}
+
+
+def _with_offer(path: Path, number: int, stands: Array, pay: Scalar) -> Path:
+    assert path.weight is not None
+    assert path.collected is not None
+    offers = list(path.offers)
+    offers[number] = jnp.where(stands & path.alive, path.collected + path.weight * pay, offers[number])
+    return path._replace(offers=tuple(offers))

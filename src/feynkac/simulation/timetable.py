@@ -26,6 +26,8 @@ _CELLS_AT_ONCE = 2**21
 _PROBES = 2**14
 # A bump between two steps' ends counts if it is this share of the coefficient's whole range.
 _NOTICED = 0.02
+# What a reaction reads for u. At 0 or 1 it often vanishes.
+_ANY_U = 0.731
 
 
 class Timetable:
@@ -100,6 +102,24 @@ class Timetable:
         times[cells.line, np.cumsum(each) - steps * cells.line, 1:] = due
         return times
 
+    def longest_cell(self, points: Points) -> float:
+        """The most time that passes without a date or a switch, on any of their paths."""
+        cells = self._cells(points)[0]
+        return float(((cells.high - cells.low) * points[cells.line, 0]).max())
+
+    def first_cells(self, points: Points) -> tuple[np.ndarray, Due]:
+        """The time until each point's first date, switch or end, and what is then due."""
+        lengths, due = points[:, 0], np.zeros((len(points), 0))
+        if self._dates:
+            lengths, due = self._dates.first(points, lengths)
+        if self._profile is None:
+            return lengths, due
+        cells, tolerance = self._cells_of_coefficients(points), self.equation.date_tolerance(points.dtype)
+        ends, switches = cells.high * points[cells.line, 0], np.full(len(points), np.inf)
+        np.minimum.at(switches, cells.line, np.where(ends > tolerance, ends, np.inf))
+        sooner = switches < lengths - tolerance
+        return np.where(sooner, switches, lengths), np.where(sooner[:, None], np.nan, due)
+
     def _horizons(self, points: Points) -> np.ndarray:
         return np.asarray(self.equation.horizon(points.T), float)  # type: ignore[arg-type]
 
@@ -123,10 +143,12 @@ class Timetable:
         horizons, knots = self._horizons(points)[:, None], self._profile.knots
         # A table may be read by the time elapsed or by the time left. A long one is left to the probes.
         with np.errstate(all="ignore"):
-            shares = (knots if len(knots) < MAX_CELLS // 4 else knots[:0]) / horizons
+            knots = knots if len(knots) < MAX_CELLS // 4 else knots[:0]
+            spent = np.reshape(self.equation.spent(points.T), (-1, 1))  # type: ignore[arg-type]
+            shares = np.hstack([(knots - spent) / horizons, 1 - knots / horizons])
         fixed, ends = np.column_stack([points, np.zeros(len(points))]), np.stack([0 * horizons, horizons])
         try:
-            return self._profile.cells(fixed, ends, MAX_CELLS, np.hstack([shares, 1 - shares]))
+            return self._profile.cells(fixed, ends, MAX_CELLS, shares)
         except TooManyCells as error:
             raise NumericalError(
                 f"{' or '.join(term.place for term in self._terms)} changes too often in time at "
@@ -144,7 +166,7 @@ class Timetable:
             state += jnp.where(self._ticking, elapsed * equation.drift(equation.scope(point, state, 0.0)), 0.0)
         scope = equation.scope(point, state, elapsed)
         # Without its floor at 0, so that a switch on t is seen to be affine.
-        scope = {**scope, "t": scope["horizon"] - elapsed}
+        scope = {**scope, "t": equation.horizon(point) - elapsed, "u": np.float64(_ANY_U)}
         inside = equation.terms.get("inside")
         return [jnp.ravel(equation.walls(scope) if term is inside else term(scope)) for term in self._terms]
 

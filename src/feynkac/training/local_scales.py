@@ -21,8 +21,6 @@ from feynkac.problem.equation import Equation
 from feynkac.problem.formula import is_stored, plainly
 from feynkac.problem.hints import Task
 from feynkac.problem.operations import Value
-from feynkac.problem.region import draw_inside
-from feynkac.problem.sampling import mixed_points
 from feynkac.problem.syntax import Expression
 from feynkac.simulation.structure import Structure, separate, union
 from feynkac.training.probing import over_points
@@ -53,11 +51,10 @@ class _Trial(NamedTuple):
 
 
 def fit_local_form(
-    task: Task, structure: Structure, frame: Frame, pilot: Pilot, pooled: int, rng: np.random.Generator
+    task: Task, structure: Structure, frame: Frame, pilot: Pilot, mixed: np.ndarray, pooled: int
 ) -> LocalForm:
     """The outlook follows the equation as far as it can, unless a simpler one comes closer to the labels."""
     equation = task.equation
-    mixed = draw_inside(equation, mixed_points, len(pilot.points), rng).astype(float)
     variances, kinked = _survey_dynamics(equation, mixed, pooled)
     trials: list[_Trial] = []
     for reach in _reaches(equation, structure, kinked):

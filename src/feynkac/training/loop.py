@@ -27,6 +27,7 @@ from feynkac.training.examiner import Examiner
 from feynkac.training.labels import Chunk, LabelSource
 from feynkac.training.monitor import Monitor
 from feynkac.training.recipes import WARM_UP_STEPS, recipe_for
+from feynkac.training.staged_labels import StagedLabels, StagedMonitor
 from feynkac.training.team import Team
 
 log = logging.getLogger("feynkac")
@@ -69,12 +70,19 @@ class Loop:
         self.origin = started - position.seconds
         self.step, self.seconds, self.curve = position.step, position.seconds, list(position.curve)
         self.recipe, plan = recipe_for(self.settings), self.plan
-        sizes = plan.batch, plan.network.work, len(team.devices)
-        self.source = LabelSource(
-            task.equation, plan.labels, *sizes, self.recipe.sampler(task.equation), self.recipe.plain_paths
-        )
-        self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
-        self.monitor = Monitor(self.source, self.descent, self.settings.seed)
+        self.source: LabelSource | StagedLabels
+        self.monitor: Monitor | StagedMonitor
+        if plan.labels.staging:
+            self.source = StagedLabels(task, plan, len(team.devices), lambda: team.local(self.state.weights))
+            self.descent = Descent(self.source.task, plan, self.recipe, team, self.source.steps)
+            self.monitor = StagedMonitor(self.source, self.settings.seed)
+        else:
+            sizes = plan.batch, plan.network.work, len(team.devices)
+            self.source = LabelSource(
+                task.equation, plan.labels, *sizes, self.recipe.sampler(task.equation), self.recipe.plain_paths
+            )
+            self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
+            self.monitor = Monitor(self.source, self.descent, self.settings.seed)
         state = self.descent.initial_state(None if arrays else weights)
         self.state = team.replicate(jax.tree.unflatten(jax.tree.structure(state), arrays) if arrays else state)
         self.interruption, self.stopped, self.full_steps = interruption, False, position.full_steps
@@ -195,7 +203,7 @@ class Loop:
         flat, labels, _, readings = jax.tree.map(lambda each: np.concatenate(np.asarray(each)), chunk)
         bad = ~np.isfinite(self.descent.predict(self.weights, flat, readings))
         if bad.any():
-            where = self.task.equation.box.describe(flat[bad.argmax()])
+            where = self.descent.task.equation.box.describe(flat[bad.argmax()])
             cause = f"initial, boundary, features or output is not finite at {where}"
         elif self.setbacks >= _MOST_SETBACKS or self.setbacks * self.source.steps >= next_step >= (
             self.settings.steps or math.inf

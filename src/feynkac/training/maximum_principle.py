@@ -22,14 +22,14 @@ _HALVINGS = 70
 
 def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
     """The least and the most, each None if interval arithmetic shows none."""
-    if equation.functions:
+    if equation.functions or equation.reaction:
         return None, None
     try:
         with precision(True):
             graph = _graph(equation)
     except TooLarge:
         return None, None
-    gaps, ends, running, killing, source = graph.outputs
+    gaps, lowest, highest, running, killing, source = graph.outputs
     anywhere = np.full(equation.dimension, np.inf)
     states = -anywhere, anywhere
     # An event may carry a path beyond a wall, where `boundary` is then read.
@@ -45,7 +45,8 @@ def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
     with np.errstate(over="ignore"):
         discounts = np.exp(-longest * np.array([max(fastest, 0), min(slowest, 0)]))
     bounds = []
-    for side, end, earned, paid in zip((-1, 1), extent(ends), extent(source), extent(running), strict=True):
+    ends = extent(lowest)[0], extent(highest)[1]
+    for side, end, earned, paid in zip((-1, 1), ends, extent(source), extent(running), strict=True):
         # A payment that does not stop the path could come any number of times.
         outward = side * end if side * paid <= 0 else math.inf
         most = (outward * discounts[int(outward > 0)] if outward else 0.0) + (
@@ -60,11 +61,14 @@ def _graph(equation: Equation) -> Graph:
         scope = equation.scope(point, state, elapsed)
         walled = "inside" in equation.terms
         ends, running = [equation.scalar(key, scope) for key in ("initial", "boundary")[: 1 + walled]], [jnp.zeros(())]
+        # A choice moves u one way only.
+        chosen = {-1: [], 1: [equation.scalar("exercise", scope)] if "exercise" in equation.terms else []}
         for event in equation.events:
-            (ends if event.stop else running).append(event.payment({**scope, **event.drawn(normals)}))
+            among = chosen[event.side] if event.side else ends if event.stop else running
+            among.append(event.payment({**scope, **event.drawn(normals)}))
         gaps = equation.walls(scope) if walled else jnp.zeros(0)
         rates = [equation.scalar(key, scope) for key in ("killing", "source")]
-        return [gaps, jnp.array(ends), jnp.array(running), *rates]
+        return [gaps, jnp.array(ends + chosen[-1]), jnp.array(ends + chosen[1]), jnp.array(running), *rates]
 
     draws = max((event.width for event in equation.events), default=0)
     shapes = [(len(equation.columns),), (equation.dimension,), (), (draws,)]

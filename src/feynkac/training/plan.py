@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,15 +21,17 @@ from feynkac.model.frame import Frame
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.local_form import LocalForm
 from feynkac.model.record import Earlier, Labels
+from feynkac.model.restarted_form import RestartedForm
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.pooled import Pooled
+from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import LabelSource
 from feynkac.training.local_scales import Pilot
 from feynkac.training.maximum_principle import bounds_of_solution
-from feynkac.training.scales import fit_form
+from feynkac.training.scales import fit_form, frame_of
 from feynkac.training.settings import Settings
 from feynkac.training.sizes import bias_tolerance, sizes, sketch
 from feynkac.training.symmetry import exchangeable_components
@@ -83,6 +86,8 @@ def make_plan(task: Task, settings: Settings, start: Start | None, planner: Plan
 
 
 def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
+    if task.equation.reads_solution:
+        raise FeynkacError("the paper's recipe is for linear equations, and this one reads its own solution")
     equation, double = task.equation, _needs_double(task)
     unbiased = simulator_for(equation, None, double).unbiased
     simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
@@ -99,16 +104,20 @@ def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.rand
 
 
 def default_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
+    return in_enough_digits(task, lambda double: _plan_in(task, settings, start, double, rng))
+
+
+def in_enough_digits(task: Task, plan_in: Callable[[bool], Plan]) -> Plan:
     """In single precision, unless the inputs or the solution would lose too many digits in it."""
     box = task.equation.box
     size = np.maximum(abs(box.low), abs(box.high))
     narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
     extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-    plan = _plan_in(task, settings, start, bool(narrow or extreme or _needs_double(task)), rng)
+    plan = plan_in(bool(narrow or extreme or _needs_double(task)))
     frame = plan.form.frame
     if plan.labels.double or max(1e-12, abs(frame.mean) / _LARGE_OFFSET) < frame.deviation < 1e12:
         return plan
-    return _plan_in(task, settings, start, True, rng)
+    return plan_in(True)
 
 
 def _needs_double(task: Task) -> bool:
@@ -129,22 +138,25 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
     pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
     network = start.network if start else sketch(task, settings, pooled)
-    steps, bias = _time_steps(task, simulator, in_all, isinstance(network, Pooled), points, rng)
+    steps, bias = time_steps(task, simulator, in_all, isinstance(network, Pooled), points, rng)
     reuse, paths, batch, rate = sizes(task, in_all, simulator, steps, network)
     labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
 
     source = LabelSource(equation, labels, batch, network.work, jax.device_count())
     drawn = source.draw(uniform_points, source.size, rng)
     pilot = Pilot(drawn, source.simulate(drawn, rng).values)
-    form = start.form if start else fit_form(task, simulator, pilot, pooled, rng)
-    least, most = bounds_of_solution(equation)
-    form = replace(form, frame=replace(form.frame, least=least, most=most))
+    form = (
+        start.form
+        if start
+        else fit_form(task, simulator, frame_of(equation.box, pilot), pilot, mixed_points, pooled, rng)
+    )
+    form = within_bounds(form, equation)
     check_labels(simulator, in_groups(points), steps, form.frame.deviation, simulator.layout(256, steps, SHARING))
     usual_size = None if task.hints.gives_form else float(np.abs(pilot.labels - form.frame.mean).max()) or None
     return Plan(labels, fitted(network, task, form), form, batch, rate, usual_size)
 
 
-def _time_steps(
+def time_steps(
     task: Task, simulator: Simulator, settings: Settings, pooled: bool, points: np.ndarray, rng: np.random.Generator
 ) -> tuple[int, float | None]:
     """Also their bias, unless the user has chosen them or the scheme."""
@@ -154,9 +166,15 @@ def _time_steps(
     return found.count, None if settings.scheme else found.bias
 
 
+def within_bounds(form: Any, equation: Equation) -> Any:
+    least, most = bounds_of_solution(equation)
+    return replace(form, frame=replace(form.frame, least=least, most=most))
+
+
 def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
     """With the form's inputs and outputs."""
     network = replace(network, inputs=form.inputs(task), outputs=form.outputs)
-    if isinstance(network, Pooled) and isinstance(form, LocalForm):
-        return replace(network, own=len(form.by_component.centres))
+    inner = form.inner if isinstance(form, RestartedForm) else form
+    if isinstance(network, Pooled) and isinstance(inner, LocalForm):
+        return replace(network, own=len(inner.by_component.centres))
     return network

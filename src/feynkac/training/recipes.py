@@ -15,6 +15,7 @@ from feynkac.problem.sampling import uniform_points
 from feynkac.training.plan import Plan, Start, default_plan, make_plan, paper_plan
 from feynkac.training.settings import Settings
 from feynkac.training.soap import scale_by_soap
+from feynkac.training.staged_plan import staged_plan
 
 WARM_UP_STEPS = 50
 
@@ -56,7 +57,7 @@ class DefaultRecipe(Recipe):
         return partial(training_points, equation)
 
     def plan(self, task: Task, start: Start | None = None) -> Plan:
-        return make_plan(task, self.settings, start, default_plan)
+        return make_plan(task, self.settings, start, staged_plan if task.equation.reads_solution else default_plan)
 
     def averaging(self, plan: Plan) -> float:
         # A batch is small where paths are dear. Their noise is then the limit, and a longer mean has less of it.

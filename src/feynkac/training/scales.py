@@ -15,31 +15,38 @@ from feynkac.model.box_forms import AnchoredForm, FreeForm, OutputForm
 from feynkac.model.features import Expanded, Written, written_features
 from feynkac.model.form import MOST_SEPARATE, anchor_scope, knows_initial
 from feynkac.model.frame import Frame
-from feynkac.model.kinds import AnyForm
+from feynkac.model.restarted_form import Inner
 from feynkac.model.rounding import SHARP, CannotRound, rounded_initial
+from feynkac.problem.box import Box
 from feynkac.problem.hints import Task
-from feynkac.problem.region import draw_inside
-from feynkac.problem.sampling import mixed_points
+from feynkac.problem.region import Draw, draw_inside
 from feynkac.training.local_scales import Pilot, fit_local_form, tends_to
 from feynkac.training.probing import over_points
 
 _POINTS = 1024
 
 
-def fit_form(task: Task, simulator: Simulator, pilot: Pilot, pooled: int, rng: np.random.Generator) -> AnyForm:
-    """The local form, unless the file gives features or an output of its own."""
+def frame_of(box: Box, pilot: Pilot) -> Frame:
+    labels = pilot.labels[:_POINTS].astype(float)
+    return Frame.of(box, float(labels.mean()), robust_scale(labels) or 1.0)
+
+
+def fit_form(
+    task: Task, simulator: Simulator, frame: Frame, pilot: Pilot, draw: Draw, pooled: int, rng: np.random.Generator
+) -> Inner:
+    """The local form, unless the file gives features or an output of its own. `draw` gives points like training's."""
     pilot = Pilot(*(part[:_POINTS].astype(float) for part in pilot))
-    frame = Frame.of(task.equation.box, float(pilot.labels.mean()), robust_scale(pilot.labels) or 1.0)
     if not task.hints.gives_form:
-        return fit_local_form(task, simulator.parts.structure, frame, pilot, pooled, rng)
-    features = _written_features(task, rng) if task.hints.features else Expanded()
+        mixed = draw_inside(task.equation, draw, len(pilot.points), rng).astype(float)
+        return fit_local_form(task, simulator.parts.structure, frame, pilot, mixed, pooled)
+    features = _written_features(task, draw, rng) if task.hints.features else Expanded()
     if task.hints.output:
         return OutputForm(frame, features, task.hints.outputs or 1)
     return _around_features(task, simulator, FreeForm(frame, features, ()), pilot, rng)
 
 
-def _written_features(task: Task, rng: np.random.Generator) -> Written:
-    points = draw_inside(task.equation, mixed_points, 2048, rng).astype(float)
+def _written_features(task: Task, draw: Draw, rng: np.random.Generator) -> Written:
+    points = draw_inside(task.equation, draw, 2048, rng).astype(float)
     features = over_points(partial(written_features, task), points)
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]

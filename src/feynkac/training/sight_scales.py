@@ -44,7 +44,8 @@ def fit_sights_and_walls(equation: Equation, form: LocalForm, points: np.ndarray
     for sight, found in zip(sights, of_sights, strict=True):
         arrays = tuple(_scaled(array, *each) for array, each in zip(sight.arrays, found, strict=True))
         single = sight.event == END and bool(arrays) and arrays[-1].size == 1
-        fitted.append(Sight(sight.event, arrays, single and can_bridge, single and skews and not has_curves))
+        choice = not sight.at_end and bool(equation.events[sight.event].side)
+        fitted.append(Sight(sight.event, arrays, single and can_bridge, single and skews and not has_curves, choice))
     return replace(form, sights=tuple(fitted), walls=of_walls and _walls(form.features.pooled, *of_walls))
 
 

@@ -34,7 +34,7 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
     hints, device, path_seconds = task.hints, hardware.current(), steps * simulator.seconds
     # Which of many components leads is learnt from rare arrangements of them. That takes many steps on many
     # different points, and quiet labels help little.
-    eager = isinstance(network, Pooled) and _has_rivals(task)
+    eager = isinstance(network, Pooled) and has_rivals(task)
     # Labels get a little more of the time than the network does.
     alone = 1.5 * network_seconds(network.work) / path_seconds
     # Many inputs take many different points too, so those share paths only if they must.
@@ -61,7 +61,7 @@ def _power_of_2(number: float) -> int:
     return 2 ** round(math.log2(number))
 
 
-def _has_rivals(task: Task) -> bool:
+def has_rivals(task: Task) -> bool:
     """Whether a formula picks the largest or the least entry of an array."""
     terms = [term for term in task.equation.written.values() if isinstance(term, Formula)]
     nodes = (node for term in terms for each in (term, *term.definitions.values()) for node in each.expression.walk())

@@ -37,7 +37,7 @@ def exchangeable_components(equation: Equation, rng: np.random.Generator) -> int
         point, normals, order = probe
         start = equation.start(point)
         state = start + 0.1 * normals[0] * jnp.where(start == 0, 1.0, start)
-        scope = {**equation.scope(point, state, 0.37 * point[0]), **_draws(equation, normals[1])}
+        scope = {**equation.scope(point, state, 0.37 * point[0]), **_draws(equation, normals[1]), "u": normals[1, 0]}
         permuted = _permuted(scope, order)
         places = _permuted(equation.scope(point, jnp.arange(len(state), dtype=float), 0.0), order)
         moved = equation.stack(places).astype(int)
@@ -92,5 +92,5 @@ def _readings(equation: Equation, scope: Scope, direction: Array, moved: Array) 
     numbers = [term for key, term in terms.items() if key not in ("drift", "diffusion", "correlation")]
     numbers += [term for event in equation.events for term in (event.rate, event.when, event.pay) if term]
     numbers += [calendar.dates for calendar in equation.calendars]
-    values = [jnp.sort(jnp.ravel(read(term))) for term in numbers]
+    values = [jnp.sort(jnp.ravel(read(term))) for term in (*numbers, *equation.reaction.values())]
     return [*(each[moved] for each in by_state), *values, *pieces]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from feynkac.arrays import rms
+from feynkac.estimation.simulator import simulator_for
 from feynkac.estimation.steps import SHARING
 from feynkac.hardware import quick_to_compile
 from feynkac.model.accuracy import EARLY_SHARE, DerivativeErrors
@@ -17,7 +18,8 @@ from feynkac.model.model import Model
 from feynkac.precision import precision
 from feynkac.problem.box import Box
 from feynkac.problem.region import draw_inside
-from feynkac.validation.reference import SimulatedReference, masked_by_noise, mean_and_variance
+from feynkac.validation.reference import REPLICATES, masked_by_noise, mean_and_variance
+from feynkac.validation.staged_reference import AnyReference
 
 # Half the width of a difference, as a share of the range. The model is differenced alike, so it adds no bias.
 _BUMP = 0.03
@@ -26,7 +28,7 @@ _TRIPLES = SHARING // 3
 
 
 def derivative_errors(
-    model: Model, reference: SimulatedReference | None, deadline: float, rng: np.random.Generator
+    model: Model, reference: AnyReference | None, deadline: float, rng: np.random.Generator
 ) -> dict[str, DerivativeErrors]:
     box = model.problem.box
     names = [name for name, input in box.inputs.items() if not input.fixed and not input.values]
@@ -41,7 +43,7 @@ def derivative_errors(
         found = _directional(partial(model.at_point, model.weights), centres, along)
         truth, noise = _directional(model.problem.known, centres, along), np.zeros((2, len(centres)))
     else:
-        triples = _triples(reference, centres, along)
+        triples = _triples(model, centres, along)
         places = triples[np.arange(len(columns)), :, columns]
         found = _differences(model.evaluate(triples.reshape(-1, len(box.columns))).reshape(-1, 3), places)
         truth, noise = _simulated(reference, triples, places, found, deadline)
@@ -60,9 +62,10 @@ def derivative_errors(
     return errors
 
 
-def _triples(reference: SimulatedReference, centres: np.ndarray, along: np.ndarray) -> np.ndarray:
+def _triples(model: Model, centres: np.ndarray, along: np.ndarray) -> np.ndarray:
     """Each centre between two neighbours. u jumps across a date, so those that straddle one move closer."""
-    equation, timetable = reference.simulator.equation, reference.simulator.timetable
+    equation = model.problem.equation
+    timetable = simulator_for(equation, None, model.training.labels.double).timetable
     box, unit, bumps = equation.box, np.zeros_like(centres), np.full((len(centres), 1, 1), _BUMP)
     with precision(True):
         unit[:, box.free] = jax.jit(jax.vmap(box.to_unit))(centres)
@@ -102,7 +105,7 @@ def _differences(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _simulated(
-    reference: SimulatedReference, triples: np.ndarray, places: np.ndarray, found: np.ndarray, deadline: float
+    reference: AnyReference, triples: np.ndarray, places: np.ndarray, found: np.ndarray, deadline: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Differences by simulation and their standard errors. A triple lies in one group, so it shares its noise."""
     groups = triples.reshape(-1, 3 * _TRIPLES, triples.shape[-1])
@@ -110,7 +113,7 @@ def _simulated(
     paths = reference.fewest_paths
     while True:
         started = time.perf_counter()
-        means = reference.means(points, paths, [reference.finer_steps])[0]
+        means = reference.on_common_noise(points, REPLICATES, paths)
         values = means.reshape(len(means), -1, SHARING)[..., : 3 * _TRIPLES].reshape(len(means), -1, 3)
         truth, variance = mean_and_variance(_differences(values, places).swapaxes(0, 1))
         room = (deadline - time.perf_counter()) / (time.perf_counter() - started)

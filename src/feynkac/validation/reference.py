@@ -99,6 +99,13 @@ class SimulatedReference:
         """`[step counts, replicates, points]`."""
         return self._sample(points, paths, steps).means.reshape(len(steps), REPLICATES, -1)
 
+    def on_common_noise(self, points: np.ndarray, replicates: int, paths: int) -> np.ndarray:
+        """Independent means `[replicates, points]`, for differences within each run of `SHARING` points."""
+        means = replicated(self.simulator, points, replicates, paths, [self.finer_steps], self.rng)[0]
+        if (failed := ~np.isfinite(means).all(axis=0)).any():
+            raise explain_failure(self.simulator, points[failed.argmax()], self.finer_steps)
+        return means
+
     def _sample(self, points: np.ndarray, paths: int, steps: list[int]) -> Sample:
         sample = self.simulator.sample(in_groups(points, REPLICATES), paths, steps, self.rng)
         failed = ~np.isfinite(sample.means).reshape(-1, len(points)).all(axis=0)

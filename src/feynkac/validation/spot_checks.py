@@ -10,11 +10,12 @@ from jax import Array
 
 from feynkac.batches import padded
 from feynkac.errors import FeynkacError
-from feynkac.estimation.monte_carlo import simulate_points
-from feynkac.estimation.steps import SHARING, replicated
+from feynkac.estimation.steps import SHARING
 from feynkac.model.model import Model
+from feynkac.model.simulating import few_paths, simulate_model
 from feynkac.precision import precision
-from feynkac.validation.reference import SimulatedReference, mean_and_variance
+from feynkac.validation.reference import mean_and_variance
+from feynkac.validation.staged_reference import reference_for
 
 _BUMP = 0.01
 _REPLICATES, _PATHS = 16, 1024
@@ -42,7 +43,7 @@ def error_near(model: Model, points: np.ndarray) -> float:
         misses = model.evaluate(points) - exact_at(model, points, [])
         square = float(np.mean(np.where(np.isfinite(misses), misses, 0.0) ** 2))
     elif problem.can_simulate:
-        estimate = simulate_points(problem.equation, points, 4096)
+        estimate = simulate_model(model, points, few_paths(model, 4096))
         square = float(np.mean((model.evaluate(points) - estimate.u) ** 2 - 2 * estimate.stderr**2))
     return max(model.measured().typical_error, max(square, 0.0) ** 0.5)
 
@@ -53,7 +54,7 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
     Derivatives are central differences on common noise, so a point on a face of the box moves a little inwards.
     """
     if not positions:
-        estimate = simulate_points(model.problem.equation, points)
+        estimate = simulate_model(model, points)
         return points, estimate.u, estimate.stderr
     box, rng = model.problem.box, np.random.default_rng(0)
     signs = np.array(list(itertools.product([1, -1], repeat=len(positions))))
@@ -65,8 +66,10 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
     stencil += (
         np.maximum(box.low - stencil.min(axis=1), 0)[:, None] - np.maximum(stencil.max(axis=1) - box.high, 0)[:, None]
     )
-    reference, count = SimulatedReference(model, 15, rng), stencil.size // points.shape[1]
+    reference, count = reference_for(model, 15, rng), stencil.size // points.shape[1]
     rows = padded(stencil.reshape(count, -1), count + -count % SHARING)
-    means = replicated(reference.simulator, rows, _REPLICATES, _PATHS, [reference.finer_steps], rng)[0, :, :count]
+    means = reference.on_common_noise(
+        rows, _REPLICATES, reference.fewest_paths if model.training.labels.staging else _PATHS
+    )[:, :count]
     values, variance = mean_and_variance(means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume)
     return stencil.mean(axis=1), values, np.sqrt(variance)

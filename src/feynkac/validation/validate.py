@@ -19,6 +19,7 @@ from feynkac.problem.box import Box
 from feynkac.validation.derivatives import derivative_errors
 from feynkac.validation.points import Points, draw_points
 from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise
+from feynkac.validation.staged_reference import reference_for
 
 _MOST_BATCHES = 8
 _BATCHES_WITH_EXACT = 40
@@ -61,17 +62,23 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
     seed = secrets.randbits(32) if seed is None else check_whole("seed", seed, 0)
     # Training draws from the streams 0 to 3 of its seed.
     rng, problem = np.random.default_rng([seed, 4]), model.problem
-    reference = None if problem.known and use_exact else SimulatedReference(model, seconds, rng)
+    reference, bracket = None if problem.known and use_exact else reference_for(model, seconds, rng), None
+    soon = deadline - (1 - _SHARE_FOR_VALUES) * seconds
     if reference is None:
         whole = _against_exact(model, rng)
+    elif isinstance(reference, SimulatedReference):
+        whole = _against_simulation(model, reference, soon, rng)
     else:
-        whole = _against_simulation(model, reference, deadline - (1 - _SHARE_FOR_VALUES) * seconds, rng)
+        drawn = draw_points(model, 1, rng)
+        found, bracket = reference.at(drawn, soon)
+        whole = _compare(model, drawn, found)
 
     uniform = whole[whole.kinds == "uniform"]
     deviation = robust_scale(uniform.reference, uniform.weights) or 1.0
 
     def errors(part: Comparison) -> Errors:
-        return _errors(problem.box, part, deviation)
+        found = _errors(problem.box, part, deviation)
+        return replace(found, upper_bound=True) if bracket else found
 
     kinds = {
         kind: errors(whole[whole.kinds == kind]) for kind in dict.fromkeys(whole.kinds.tolist()) if kind != "uniform"
@@ -84,6 +91,7 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
         deviation=deviation,
         seed=seed,
         no_better_than=_trivial_match(model, uniform, deviation),
+        bracket=bracket,
     )
     return accuracy, whole
 
@@ -117,7 +125,7 @@ def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
     values = exact_values(problem, points)
     nothing = np.zeros(len(points))
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
-    if labels.chosen_by_user and problem.can_simulate:
+    if labels.chosen_by_user and problem.can_simulate and not labels.staging:
         some = np.concatenate([np.flatnonzero(kinds == kind)[:64] for kind in np.unique(kinds)])
         measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):

@@ -52,7 +52,7 @@ class Absorption(Effect):
         steady = boundary is None or (
             boundary.reads.isdisjoint(["t", "elapsed", *equation.states]) and "killing" not in equation.terms
         )
-        plain = steady and "source" not in equation.terms and not equation.events
+        plain = steady and "source" not in equation.terms and not equation.events and not equation.reads_solution
         return UNBIASED if plain and _across_flat_wall(equation, structure) is not None else 1
 
     def __init__(self, dynamics: Dynamics):
@@ -100,13 +100,17 @@ class Absorption(Effect):
         if self.dynamics.equation.pays_boundary_last:
             outcome = outcome._replace(absorbed=on_hit(discounts))
         else:
-            paid += discounts * jax.vmap(lambda x, s: self.dynamics.scalar("boundary", x, span.at(s)))(foot, share)
+            paid += discounts * jax.vmap(self._on_wall)(foot, span.at(share))
         # Coefficients need not exist beyond the edge, so nothing is taken from a step that ends there.
         goes_on = survival != 0
         earned = jnp.where(goes_on, survival * outcome.earned, 0.0) + on_hit(paid)
         return outcome._replace(
             factor=survival * outcome.factor, earned=earned, goes_on=goes_on & outcome.goes_on
         ), edge
+
+    def _on_wall(self, state: State, elapsed: Time) -> Scalar:
+        equation = self.dynamics.equation
+        return equation.on_wall(equation.scope(self.dynamics.point, state, elapsed))
 
     @property
     def _walls_move(self) -> bool:

@@ -1,0 +1,122 @@
+"""The form of a solution that its own equation reads: another form, on the `Restarted` equation.
+
+With `exercise` g, that form gives a smooth function C, and u = g + ρ(C − g). ρ is 0 up to −s, rises from there as a
+square, and soon is its argument. So u is never below g, its slope is continuous where it leaves g, and its curvature
+jumps there. The network also gives s.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Literal, cast
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from pydantic import Field
+
+from feynkac import hardware
+from feynkac.model.box_forms import AnchoredForm, FreeForm, OutputForm
+from feynkac.model.form import Form, Reading, later, positive, with_final
+from feynkac.model.frame import Frame
+from feynkac.model.local_form import LocalForm
+from feynkac.networks.multilevel import Multilevel
+from feynkac.networks.protocol import Network, Weights
+from feynkac.problem.equation import Point, Scalar
+from feynkac.problem.hints import Task
+from feynkac.problem.restarted import Restart, Restarted, restarted
+
+# s at the largest t if the network's output is 0, as a share of the deviation of u.
+_JOIN = 0.3
+# Paths go far beyond the box. Features are levelled off from about this many standard deviations on.
+_FAR = 4.0
+
+Inner = Annotated[LocalForm | AnchoredForm | FreeForm | OutputForm, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class RestartedForm:
+    """Its methods take the restarted task and its points, unless they say otherwise."""
+
+    inner: Inner
+    restart: Restart
+    exercises: bool
+    kind: Literal["restarted"] = "restarted"
+
+    @property
+    def frame(self) -> Frame:
+        return self.inner.frame
+
+    @property
+    def outputs(self) -> int:
+        return self.inner.outputs + self.exercises
+
+    def inputs(self, task: Task) -> int:
+        return self.inner.inputs(task)
+
+    def read(self, task: Task, point: Point) -> Reading:
+        reading = self.inner.read(task, point)
+        features = reading.features
+        return reading._replace(features=features * jax.lax.rsqrt(jnp.sqrt(1 + (features / _FAR) ** 2)))
+
+    def combine(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
+        smooth = self.inner.combine(task, point, reading, outputs[: self.inner.outputs])
+        if not self.exercises:
+            return smooth
+        pay, share = _exercise(task, point), self.frame.share(point)
+        scale = _JOIN * self.frame.deviation
+        # Where the pay is worthless, and on a wall, there is nothing to join.
+        join = share * positive(outputs[-1]) * self.frame.above_least(pay, scale * jnp.sqrt(share))
+        if isinstance(self.inner, LocalForm) and self.inner.walls:
+            join *= jnp.prod(jnp.tanh(reading.details[1].distances))
+        join = scale * (join + 1e-9)
+        beyond = jnp.clip((smooth - pay) / join + 1, 0, 20)
+        held = smooth + join * jnp.exp(-beyond - beyond * beyond / 4)
+        return jnp.where((beyond > 0) & (held > pay), held, pay)
+
+    def answer(self, task: Task, network: Network, weights: Weights, point: Point) -> Scalar:
+        """u at a point of the original task."""
+        along = restarted(task, self.restart)
+        value = later(along, self, network, weights, cast(Restarted, along.equation).enter(point))
+        return with_final(task.equation, point, value)
+
+    def standing(self, task: Task, network: Network, weights: Weights, point: Point) -> Array:
+        """u, what exercising gives or −∞, and 1 where the model exercises."""
+        value = later(task, self, network, weights, point)
+        if not self.exercises:
+            return jnp.stack([value, -jnp.inf, 0.0])
+        equation, pay = task.equation, _exercise(task, point)
+        if "inside" in equation.terms:
+            pay = jnp.where(
+                (equation.walls(equation.scope(point, equation.start(point), 0.0)) > 0).all(), pay, -jnp.inf
+            )
+        return jnp.stack([value, pay, self.stops(value, pay)])
+
+    def stops(self, value: Scalar, pay: Scalar) -> Array:
+        """Whether stopping for `pay` is as good as going on, and is worth anything."""
+        rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(pay)
+        return (value <= pay + rounding) & (pay > (-jnp.inf if self.frame.least is None else self.frame.least))
+
+
+def learnt_task(task: Task, form: Form) -> Task:
+    """The one whose points the network reads."""
+    return restarted(task, form.restart) if isinstance(form, RestartedForm) else task
+
+
+def _exercise(task: Task, point: Point) -> Scalar:
+    equation = task.equation
+    return equation.scalar("exercise", equation.scope(point, equation.start(point), 0.0))
+
+
+@lru_cache(maxsize=8)
+def standings(task: Task, form: RestartedForm, network: Network) -> Callable[[Weights, Array], Array]:
+    """`standing` for many points. It is shared, so that training and validation compile it once."""
+    return jax.jit(
+        jax.vmap(lambda weights, point: form.standing(task, network, weights, point), (None, 0)),
+        compiler_options=hardware.compiler_options(side_by_side=True),
+    )
+
+
+def reading_seconds(network: Multilevel) -> float:
+    """About what a path's end and `standing` there take, on one core or GPU."""
+    return 1e-9 * (500 + network.work / 12) / hardware.current().network_speed

@@ -1,0 +1,126 @@
+"""Labels that read the model, frozen at its weights when a chunk begins. They depend on those and on the seed alone."""
+
+import math
+from collections.abc import Callable, Generator
+from functools import partial
+from itertools import count
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from feynkac.cores import in_parallel
+from feynkac.errors import NumericalError
+from feynkac.estimation.stage_kernel import stage_kernel
+from feynkac.estimation.stages import Fanning, Stages
+from feynkac.estimation.walks import walk, wander
+from feynkac.model.restarted_form import RestartedForm, learnt_task, reading_seconds, standings
+from feynkac.networks.protocol import Weights
+from feynkac.problem.box import Box
+from feynkac.problem.hints import Task
+from feynkac.problem.near_events import training_points
+from feynkac.problem.region import Draw, draw_many_inside
+from feynkac.problem.restarted import Restarted
+from feynkac.problem.sampling import uniform_points
+from feynkac.training.labels import Chunk
+from feynkac.training.plan import Plan
+from feynkac.training.team import Team
+
+# The share of training paths that have wandered off from the box before their first label.
+_WANDERED = 0.5
+# Points that share the noise of their fans.
+_SHARING = 4
+# A chunk that takes longer leaves the frozen model too far behind.
+_MOST_STEPS, _MOST_SECONDS = 32, 0.4
+_STOCK = 1024
+# Labels this many deviations from the mean are of no solution that planning has seen.
+_WILD = 1e8
+
+
+def path_points(
+    stages: Stages, longest: float, draw: Draw, box: Box, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """A `Draw` for the restarted equation: points of the original's, some of which have moved on along a path."""
+    equation = stages.equation
+    points = equation.entered(draw_many_inside(equation.original, draw, count, rng))
+    return wander(stages, points, points[:, 0] * rng.random(count) * (rng.random(count) < _WANDERED), longest, rng)
+
+
+class StagedLabels:
+    def __init__(self, task: Task, plan: Plan, devices: int, frozen: Callable[[], Weights]):
+        """`frozen` gives the weights of the moment."""
+        labels, form = plan.labels, cast(RestartedForm, plan.form)
+        assert labels.staging
+        self.task, self.staging, self.frame, self._frozen = learnt_task(task, form), labels.staging, form.frame, frozen
+        self.equation = cast(Restarted, self.task.equation)
+        self._kernel = stage_kernel(self.equation, labels.scheme, labels.double)
+        self._standings = standings(self.task, form, plan.network)
+        staging, self.batch = self.staging, -(-plan.batch // devices)
+        self._fanning = Fanning(
+            labels.time_steps, labels.paths, staging.cheap, staging.midway, form.exercises, _SHARING
+        )
+        seconds = (labels.paths + staging.midway) * reading_seconds(plan.network)
+        wanted = max(min(_MOST_STEPS * self.batch, _MOST_SECONDS / seconds), self.batch)
+        self._paths = 256 if wanted >= 512 * staging.in_a_row else 128
+        self._jobs = 2 * math.ceil(wanted / (2 * self._paths * staging.in_a_row))
+        self.steps = self._jobs * self._paths * staging.in_a_row // self.batch
+        """Optimiser steps that one chunk serves."""
+
+    def stages(self, weights: Weights) -> Stages:
+        return Stages(self._kernel, partial(self._standings, weights), self._fanning)
+
+    def chunk(self, weights: Weights, seed: int, number: int, rank: int = 0) -> Chunk:
+        """With leading axes `[steps, batch]`."""
+        stages, rng = self.stages(weights), np.random.default_rng([seed, 1, number, rank])
+        half = self._jobs // 2
+        jobs = in_parallel(lambda job: self._labelled(stages, half, [seed, 5, number, rank, job]), range(2))
+        points, values = map(np.concatenate, zip(*jobs, strict=True))
+        if (wild := ~(np.abs(values - self.frame.mean) < _WILD * self.frame.deviation)).any():
+            where = self.equation.box.describe(points[wild.argmax()])
+            raise NumericalError(f"the solution blows up, so no model was saved: it grows without bound at {where}")
+        rows, dtype = rng.permutation(len(values))[: self.steps * self.batch], stages.simulator.dtype
+        chunk = Chunk(points[rows].astype(dtype), values[rows].astype(dtype), np.ones(len(rows), dtype))
+        return jax.tree.map(lambda a: a.reshape(self.steps, self.batch, *a.shape[1:]), chunk)
+
+    def _labelled(self, stages: Stages, walks: int, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        rng, staging, stock = np.random.default_rng(seed), self.staging, np.zeros((0, len(self.equation.columns)))
+        draw = partial(path_points, stages, staging.longest, partial(training_points, self.equation.original))
+
+        def fresh(count: int) -> np.ndarray:
+            nonlocal stock
+            if len(stock) < count:
+                stock = np.concatenate([stock, draw(self.equation.box, _STOCK, rng)])
+            taken, stock = stock[:count], stock[count:]
+            return taken
+
+        points, values = [], []
+        for _ in range(walks):
+            done = walk(stages, fresh(self._paths), staging.longest, rng, staging.in_a_row, fresh)
+            points += [leg.stage.points for leg in done.legs]
+            values += [leg.standing.values + errors for leg, errors in zip(done.legs, done.errors(), strict=True)]
+        return np.concatenate(points), np.concatenate(values)
+
+    def stream(
+        self, seed: int, first: int, team: Team, read: Callable[[np.ndarray], Any]
+    ) -> Generator[tuple[Chunk, ...], None, None]:
+        """From number `first` on, a chunk for each own device. Each has to wait until the last is learnt."""
+        for number in count(first):
+            chunks = [self.chunk(self._frozen(), seed, number, rank) for rank in team.own]
+            yield tuple(chunk._replace(readings=read(chunk.points)) for chunk in chunks)
+
+
+class StagedMonitor:
+    """A cheap running estimate of the error, from two whole paths at each of some fixed points."""
+
+    _POINTS = 128
+
+    def __init__(self, source: StagedLabels, seed: int):
+        self.source, self.rng, equation = source, np.random.default_rng([seed, 3]), source.equation
+        self.points = equation.entered(draw_many_inside(equation.original, uniform_points, self._POINTS, self.rng))
+
+    def read(self, weights: Weights) -> float:
+        """The scaled error, or the least that so few paths could show."""
+        done = walk(self.source.stages(weights), np.tile(self.points, (2, 1)), self.source.staging.longest, self.rng)
+        first, second = (done.values() - done.legs[0].standing.values).reshape(2, -1)
+        products = first * second
+        return math.sqrt(max(products.mean(), products.std() / self._POINTS**0.5)) / self.source.frame.deviation

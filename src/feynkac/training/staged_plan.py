@@ -1,0 +1,150 @@
+"""The defaults for an equation that reads its own solution."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from feynkac import hardware
+from feynkac.estimation.failures import check_jumps
+from feynkac.estimation.simulator import Simulator, simulator_for
+from feynkac.estimation.stage_kernel import stage_kernel
+from feynkac.estimation.stages import Fanning, Stages
+from feynkac.model.frame import Frame
+from feynkac.model.record import Labels, Staging
+from feynkac.model.restarted_form import RestartedForm, reading_seconds
+from feynkac.networks.pooled import Pooled
+from feynkac.problem.equation import Equation
+from feynkac.problem.events import Calendar
+from feynkac.problem.formula import Coefficient, Formula
+from feynkac.problem.hints import Task
+from feynkac.problem.region import draw_inside
+from feynkac.problem.restarted import Restart, Restarted, reads_age, restarted
+from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.training.local_scales import Pilot
+from feynkac.training.plan import Plan, Start, fitted, in_enough_digits, time_steps, within_bounds
+from feynkac.training.probing import over_points
+from feynkac.training.rough_solution import rough_solution
+from feynkac.training.scales import fit_form, frame_of
+from feynkac.training.settings import Settings
+from feynkac.training.sizes import has_rivals, sketch
+from feynkac.training.staged_labels import path_points
+from feynkac.training.symmetry import exchangeable_components
+
+# With `exercise`, a stage takes at most this share of the largest t. Longer ones are noisier.
+_EXERCISE_SHARE = 0.25
+# A label reads the model after about this share of the longest path. With less, the network's errors add up.
+_REACH, _MOST_IN_A_ROW = 0.25, 32
+# Over the largest t, for a scheme that has a bias. The linear part that they are chosen on may not show it.
+_FEWEST_STEPS = 16
+_PILOT = 256
+_NODES, _MIDWAY, _BATCH, _RATE, _CHEAP = 16, 16, 256, 3.5e-3, 16
+
+
+def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
+    return in_enough_digits(task, lambda double: _plan_in(task, settings, start, double, rng))
+
+
+def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
+    original, hints, earlier = task.equation, task.hints, cast(RestartedForm | None, start and start.form)
+    restart = earlier.restart if earlier else Restart(reads_age(original), _last_value(original, rng))
+    task = restarted(task, restart)
+    equation = cast(Restarted, task.equation)
+    kernel, points = stage_kernel(equation, settings.scheme, double), draw_inside(original, mixed_points, 128, rng)
+    simulator, points = kernel.simulator, equation.entered(points)
+    check_jumps(simulator, points)
+    pooled = 0 if start or hints.gives_form else exchangeable_components(equation, rng)
+    network = start.network if start else sketch(task, settings, pooled)
+    steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
+    longest, cells = _longest_stage(simulator, points)
+    if not simulator.unbiased:
+        steps = max(steps, _FEWEST_STEPS * (bias is not None))
+    steps = 1 if simulator.unbiased else math.ceil(steps * longest / original.box.high[0] - 1e-6)
+
+    stages = Stages(kernel, None, Fanning(steps, 0, 0, 0, False))
+    draw = partial(path_points, stages, longest, mixed_points)
+    in_box = equation.entered(draw_inside(original, uniform_points, _PILOT, rng))
+    points = np.concatenate([in_box, draw(equation.box, 3 * _PILOT, rng)])
+    rough = rough_solution(stages, points, longest, rng)
+    pilot, frame = Pilot(points, rough.values), _frame(equation, Pilot(in_box, rough.values[:_PILOT]), points)
+    inner = earlier.inner if earlier else fit_form(task, simulator, frame, pilot, draw, pooled, rng)
+    form = RestartedForm(within_bounds(inner, original), restart, "exercise" in equation.terms)
+    network = fitted(network, task, form)
+
+    depth = max(cells, original.box.high[0] / longest) + np.quantile(rough.reaction_stages, 0.9)
+    in_a_row = int(np.clip(round(_REACH * depth), 1 + equation.has_choices, _MOST_IN_A_ROW))
+    nodes = 2 ** round(math.log2(max(hints.paths or _NODES, 4)))
+    midway = min(_MIDWAY, nodes) if form.exercises else max(nodes // 4, 2) * equation.reacts
+    # The cheap paths cost about half as much as reading the model does.
+    ratio = reading_seconds(network) / (2 * steps * simulator.sample_seconds)
+    staging = Staging(longest, in_a_row, midway, nodes * 2 ** int(np.clip(math.log2(ratio), 0, math.log2(_CHEAP))))
+    labels = Labels(simulator.scheme.name, steps, nodes, double, bias, staging=staging)
+    eager = isinstance(network, Pooled) and has_rivals(task)
+    batch = settings.batch or hints.batch or (128 if eager else _BATCH) * hardware.current().batch * jax.device_count()
+    rate = settings.rate or hints.rate or _RATE * (2 if eager else 1) * min(batch / 256, 1) ** 0.4
+    usual_size = None if hints.gives_form else float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) or None
+    return Plan(labels, network, form, batch, rate, usual_size)
+
+
+def _longest_stage(simulator: Simulator, points: np.ndarray) -> tuple[float, int]:
+    """Also the most stretches that dates and switches cut a path into."""
+    equation, timetable = simulator.equation, simulator.timetable
+    cells, longest = int(timetable.fewest_steps(points).max()), float(equation.box.high[0])
+    if timetable.uneven:
+        # With room to spare for dates that other points have farther apart.
+        longest = min(longest, 1.1 * timetable.longest_cell(points))
+    if timetable.probed:
+        longest /= cells
+    return min(longest, _EXERCISE_SHARE * equation.box.high[0] if "exercise" in equation.terms else math.inf), cells
+
+
+def _frame(equation: Restarted, in_box: Pilot, points: np.ndarray) -> Frame:
+    """States are scaled by the range that most paths stay in."""
+    box = equation.box
+    low, high = box.low.copy(), box.high.copy()
+    for name in equation.states:
+        part = box.slices[name]
+        ends = np.quantile(points[:, part], [0.02, 0.98], axis=0)
+        low[part] = np.minimum(ends[0], in_box.points[:, part].min(axis=0))
+        high[part] = np.maximum(ends[1], in_box.points[:, part].max(axis=0))
+    low = np.where(box.log & (low <= 0), box.low, low)
+    return replace(frame_of(box, in_box), low=tuple(low.tolist()), high=tuple(high.tolist()))
+
+
+def _last_value(equation: Equation, rng: np.random.Generator) -> str | None:
+    """See `Restart.initial`. Of `initial` and a pay that can be had at the very end, one is often the better one
+    everywhere. Their maximum would then round the same kink twice."""
+    document, initial = equation.document, equation.terms["initial"]
+    offers: list[tuple[int, Coefficient, str | None, Calendar | None]] = []
+    if "exercise" in equation.terms:
+        offers.append((1, equation.terms["exercise"], document.equation.exercise, None))
+    for event, entry in zip(equation.events, document.events, strict=True):
+        if event in equation.dated_choices and isinstance(event.pay, Formula) and not event.when and not event.draws:
+            offers.append((event.side, event.pay, cast(str, entry.pay), equation.calendars[event.calendar or 0]))
+    if not offers or not isinstance(initial, Formula):
+        return None
+    (side, pay, text, calendar), parts = offers[0], simulator_for(equation, None, True).parts
+
+    def gain(probe: tuple[Array, Array]) -> Array:
+        point, dynamics = probe[0], parts.dynamics(probe[0])
+        state = dynamics.start + jnp.sqrt(point[0]) * dynamics.noise(dynamics.start, 0.0, probe[1])
+        state += point[0] * dynamics.drift(dynamics.start, 0.0)
+        scope = equation.scope(point, state, dynamics.horizon)
+        found = side * (jnp.reshape(pay(scope), ()) - equation.scalar("initial", scope))
+        if calendar is None:
+            return found
+        waits = calendar.elapsed(calendar.written(point), point[0], 0.0) - point[0]
+        return jnp.where((jnp.abs(waits) <= equation.date_tolerance(point.dtype)).any(), found, -jnp.inf)
+
+    points = uniform_points(equation.box, 512, rng)
+    gains = over_points(gain, (points, rng.standard_normal((len(points), equation.noises))))
+    gains = gains[~np.isnan(gains)]
+    slack = 1e-9 * np.abs(gains[np.isfinite(gains)]).max(initial=1e-3)
+    if np.isinf(gains).any() or (gains <= slack).all():
+        return None
+    return text if (gains >= -slack).all() else f"{'max' if side > 0 else 'min'}({document.equation.initial}, {text})"
