@@ -15,7 +15,8 @@ from feynkac.model.record import Labels
 from feynkac.problem.sampling import uniform_points
 from feynkac.training.labels import LabelSource
 
-SOURCES = {name: name for name in feynkac.list_problems()} | {path.stem: path for path in sorted(PROBLEMS.glob("*"))}
+LINEAR = [name for name in feynkac.list_problems() if not feynkac.load_problem(name).equation.reads_solution]
+SOURCES = {name: name for name in LINEAR} | {path.stem: path for path in sorted(PROBLEMS.glob("*"))}
 
 
 def label_source(problem, batch, double=False):

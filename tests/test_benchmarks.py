@@ -34,6 +34,7 @@ def launch(folder, script, *arguments):
         ("uses", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
+        ("nonlinear against-quantlib", "quantlib, 2048 paths, order 2", "rms_error"),
         ("plain barrier", "barrier", "gamma_beside_barrier"),
         ("hints black-scholes", "black-scholes", "ratio"),
         ("waiting", "redrawing the bands", "median_ms"),

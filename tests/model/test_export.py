@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import engine
 import jax.numpy as jnp
 import numpy as np
 import onnx
@@ -23,10 +24,10 @@ from feynkac.precision import precision
 from feynkac.problem.formula import Formula
 from feynkac.problem.operations import FUNCTIONS
 from feynkac.problem.region import draw_inside
-from feynkac.problem.sampling import structured_points, uniform_points
+from feynkac.problem.sampling import mixed_points, structured_points, uniform_points
 from feynkac.training.local_scales import Pilot
 from feynkac.training.plan import fitted
-from feynkac.training.scales import fit_form
+from feynkac.training.scales import fit_form, frame_of
 
 SAVED = Path(__file__).parents[1] / "data" / "format-1-anchored.safetensors"
 
@@ -36,7 +37,8 @@ def untrained(problem, form=None, pooled=0):
     rng = np.random.default_rng(0)
     if form is None:
         pilot = Pilot(draw_inside(problem.equation, uniform_points, 256, rng), rng.standard_normal(256))
-        form = fit_form(problem.task, simulator_for(problem.equation, "euler", True), pilot, pooled, rng)
+        simulator, frame = simulator_for(problem.equation, "euler", True), frame_of(problem.box, pilot)
+        form = fit_form(problem.task, simulator, frame, pilot, mixed_points, pooled, rng)
     network = Pooled(0, 8, 3, components=pooled) if pooled else Multilevel(0, 8, 3, smooth=form.kind != "paper")
     network = fitted(network, problem.task, form)
     weights = {
@@ -74,7 +76,7 @@ def check_agreement(model, folder):
         np.testing.assert_allclose(found, expected[:count], rtol=0, atol=1e-5 * expected.std(), strict=True)
 
 
-@pytest.mark.parametrize("name", feynkac.list_problems())
+@pytest.mark.parametrize("name", engine.LINEAR)
 def test_onnxruntime_agrees_on_each_built_in(name, tmp_path):
     check_agreement(untrained(feynkac.load_problem(name)), tmp_path)
 

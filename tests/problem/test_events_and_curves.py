@@ -69,7 +69,7 @@ def test_curves_and_lists_agree_with_numpy_and_scipy():
         ({"events": [{"t": "arange(50000)", "pay": 1}]}, "50,000 dates; the limit is 20,000"),
         ({"events": [tomllib.loads("t = [2027-03-19]\npay = 1")]}, "not days of the calendar"),
         ({"events": [{"t": 0, "when": "x > 1", "stop": True}]}, "reduce it with all, any"),
-        ({"events": [{"t": 0, "stop": "max"}]}, r"events\[0\].stop: .* optimal stopping"),
+        ({"events": [{"t": 0, "stop": "best"}]}, r'events\[0\].stop: expected true, false, "max" or "min"'),
         ({"events": [{"t": 0, "stop": "y > 1"}]}, "a condition goes under when"),
         ({"events": [{"rate": 1, "draw": {"z": "gamma"}, "pay": "z"}]}, r"events\[0\].draw.z.law: .*'uniform'"),
         ({"events": [{"rate": 1, "draw": {"y": "normal"}, "pay": "y"}]}, "already in use"),

@@ -62,6 +62,9 @@ def evaluate(
     derivative: Annotated[
         list[str] | None, Option(metavar="NAME[,NAME]", help="Also give this first or second derivative.")
     ] = None,
+    exercise: Annotated[
+        bool, Option("--exercise", help="Also say whether to stop: 1 if that makes u larger, -1 if smaller, else 0.")
+    ] = False,
     outside: Annotated[str, Option(help="For a row outside the trained box: error, nan or simulate.")] = "error",
     sheet: SheetName = None,
     decimal: Decimal = None,
@@ -84,6 +87,7 @@ def evaluate(
             raise FeynkacError(f"--derivative takes one or two names, not {text}")
         requests.append(positions)
         results += [derivative_name([box.columns[i] for i in each]) for each in itertools.product(*positions)]
+    results += ["exercise"] * exercise
     first_uses = {name: index for index, name in reversed(list(enumerate(results)))}
     kept = sorted(first_uses.values())
 
@@ -91,6 +95,7 @@ def evaluate(
         values, stderr = loaded.guarded(points, [], outside, place)
         columns = [values, stderr] if outside == "simulate" else [values]
         columns += [loaded.guarded(points, each, outside, place)[0].reshape(len(points), -1) for each in requests]
+        columns += [loaded.choices(points, outside, place)] if exercise else []
         return np.column_stack(columns)[:, kept]
 
     names = [prefix + results[index] for index in kept]
@@ -118,7 +123,7 @@ def simulate(
     output: TableOutput = None,
     as_json: Json = False,
 ) -> None:
-    """Append Monte Carlo values to a table, with no network and no box."""
+    """Append Monte Carlo values to a table, with no box. For early exercise or a semilinear equation, give a model."""
     import numpy as np
 
     from feynkac.estimation.monte_carlo import simulate_points

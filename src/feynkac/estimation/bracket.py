@@ -49,6 +49,7 @@ class Bracket(NamedTuple):
     paths: int
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, paths: Paths, order: float) -> "Bracket":
         """`order` is the scheme's."""
         count = paths.lower.shape[1]
@@ -94,6 +95,7 @@ def run_paths(stages: Stages, points: Points, paths: int, longest: np.ndarray, r
     return Paths(*found.reshape(len(found), len(points), paths))
 
 
+@np.errstate(all="ignore")
 def _outcomes(done: Walk) -> np.ndarray:
     equation, nothing = done.stages.equation, np.zeros(done.count)
     lower, upper = done.values(-1), done.values(1)

@@ -52,7 +52,7 @@ def _faults(equation: Equation) -> Callable[[np.ndarray], dict[str, Array]]:
 
     def at_start(point: Array) -> dict[str, Array]:
         scope = equation.scope(point, equation.start(point), 0.0)
-        inside = (equation.walls(scope) > 0).all() if "inside" in equation.terms else True
+        inside = equation.is_inside(scope)
         values = {key: jnp.asarray(equation.terms[key](scope), float) for key in _ALONG_PATHS if key in equation.terms}
         faults = {f"equation.{key} is not finite": ~jnp.isfinite(value).all() for key, value in values.items()}
         if equation.reaction:

@@ -11,11 +11,16 @@ from feynkac import hardware
 from feynkac.estimation.kernel import mirror_for
 from feynkac.estimation.simulator import simulator_for
 from feynkac.problem.equation import Point, Scalar
+from feynkac.problem.operations import erf
 from feynkac.problem.restarted import Restarted
 from feynkac.simulation.carry import Carry, carry
 from feynkac.simulation.grid import StageGrid
+from feynkac.simulation.jumps import rates_at
 from feynkac.simulation.paths import Follower
 from feynkac.simulation.stepping import Path, offer_sides
+
+# At least about this share of a fan's paths jump. More leave fewer to measure the diffusion.
+_JUMPING = 0.25
 
 
 class End(NamedTuple):
@@ -40,13 +45,14 @@ class Fan(NamedTuple):
     """Many paths from one point. A path's *guess* is its worth if u is `final` where it ends."""
 
     ends: End
-    """Of the first few paths."""
+    weights: Any
     guesses: Any
-    """Theirs, less the `centre`."""
+    """These three are of the first few paths. Guesses are less the `centre`."""
     centre: Any
     """The guess on a path without noise."""
     mean: Any
-    """The weighted mean of all guesses, less the `centre`."""
+    mass: Any
+    """Over all paths, the means of the weighted guesses less the `centre`, and of the weights."""
 
 
 class StageKernel:
@@ -98,15 +104,30 @@ class StageKernel:
             return array.reshape(2, -1, *array.shape[1:])[:, : kept // 2].reshape(kept, *array.shape[1:])
 
         def of_point(normals: Array, weights: Array, point: Point, length: Scalar, due: Array) -> Fan:
+            if self.equation.jumps:
+                normals, ratios = self._with_more_jumps(point, length, normals)
+                weights *= ratios
             with_centre = jnp.concatenate([normals, jnp.zeros_like(normals[..., :1])], axis=-1)
             ends = jax.vmap(self._follower(point, length, due, len(normals)), -1)(with_centre)
             guesses = ends.worth(jnp, self.sides, ends.final)
             centre = jnp.where(jnp.isfinite(guesses[-1]), guesses[-1], 0.0)
             guesses = guesses[:-1] - centre
             ends = jax.tree.map(lambda array: first(array[:-1]), ends)
-            return Fan(ends, first(guesses), centre, guesses @ weights / len(weights))
+            return Fan(ends, first(weights), first(guesses), centre, guesses @ weights / len(weights), weights.mean())
 
         return jax.vmap(jax.vmap(of_point, (None, None, 0, 0, 0)))(normals, weights, points, lengths, due)
+
+    def _with_more_jumps(self, point: Point, length: Scalar, normals: Array) -> tuple[Array, Array]:
+        """Few paths of a short stage would jump, so a fixed share are made to. Also the weights that make up for it."""
+        rate = rates_at(self.equation, self.equation.scope(point, self.equation.start(point), 0.0)).sum()
+        chance = jnp.clip(-jnp.expm1(-rate * length), 1e-6, _JUMPING)
+        column, root = self.simulator.noise.first_column("jumps"), len(normals) ** 0.5
+        wait = normals[:, column].sum(axis=0) / root
+        # Folded, so that a path and its mirror image jump alike.
+        rank = jnp.clip(erf(jnp.abs(wait) * 0.5**0.5), 1e-6, 1 - 1e-6)
+        ratios = jnp.where(rank < _JUMPING, chance / _JUMPING, (1 - chance) / (1 - _JUMPING))
+        rank = jnp.where(rank < _JUMPING, rank * ratios, 1 - (1 - rank) * ratios)
+        return normals.at[:, column].add((jax.scipy.special.ndtri(rank) - wait) / root), ratios
 
     def _growth(self, point: Point, u: Scalar, normals: Array) -> tuple[Scalar, Scalar]:
         scope = self.equation.scope(point, self.equation.start(point), 0.0)

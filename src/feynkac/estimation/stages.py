@@ -63,6 +63,8 @@ class Fanning:
     """Whether `carry` is among those. If not, `exercise` counts only at the stage's ends."""
     sharing: int = 1
     """So many points in a row have the same noise."""
+    shortest: float = 0.0
+    """However fast the model makes a reaction seem, stages take this long."""
 
 
 class Stages:
@@ -114,16 +116,14 @@ class Stages:
         rng = np.random.default_rng(seed)
         fan, normals, weights = self._fans(stage, rng, halved)
         groups = np.arange(len(values)) // self.fanning.sharing
-        mass = weights.mean(axis=1)[groups]
-        normals, weights = _first(normals, self.fanning.nodes), _first(weights, self.fanning.nodes)[groups]
         # Where the stage ends at t = 0, the guess is the truth.
-        means = values + fan.mean + (fan.centre - values) * mass
+        means = values + fan.mean + (fan.centre - values) * fan.mass
         if (rows := np.flatnonzero(stage.lengths < stage.points[:, 0] - self.equation.date_tolerance(float))).size:
             ongoing = jax.tree.map(lambda array: array[rows], fan)
-            means[rows] = self._on_model(stage.where(rows), values[rows], ongoing, weights[rows], groups[rows])
+            means[rows] = self._on_model(stage.where(rows), values[rows], ongoing, groups[rows])
         if self.fanning.midway:
             count = self.fanning.midway
-            means += self._midway(stage, _first(normals, count)[groups], _first(weights, count), rng)
+            means += self._midway(stage, _first(normals, count)[groups], _first(weights, count)[groups], rng)
         return means
 
     def _fans(self, stage: Stage, rng: np.random.Generator, halved: bool) -> tuple[Fan, np.ndarray, np.ndarray]:
@@ -147,10 +147,8 @@ class Stages:
         fan, normals, weights = jax.tree.map(lambda *arrays: np.concatenate(arrays), *found)
         return jax.tree.map(lambda array: array[:count], fan), normals, weights
 
-    def _on_model(
-        self, stage: Stage, values: np.ndarray, fan: Fan, weights: np.ndarray, groups: np.ndarray
-    ) -> np.ndarray:
-        ends, starts = fan.ends, stage.points.astype(self.simulator.dtype)
+    def _on_model(self, stage: Stage, values: np.ndarray, fan: Fan, groups: np.ndarray) -> np.ndarray:
+        ends, weights, starts = fan.ends, fan.weights, stage.points.astype(self.simulator.dtype)
         points = self.equation.moved(starts[:, None], stage.lengths[:, None], ends.state)
         onward = self.read(points.reshape(-1, points.shape[-1])).values.reshape(weights.shape)
         departures = weights * (ends.worth(np, self.kernel.sides, onward) - values[:, None])

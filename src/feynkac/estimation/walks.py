@@ -15,7 +15,6 @@ from feynkac.estimation.stage_kernel import End
 from feynkac.estimation.stages import Stage, Stages, Standing
 from feynkac.simulation.dates import Points
 
-MAX_STAGES = 4096
 # A stage spans at most this share of the time in which a reaction changes u by a factor of e.
 REACTION_SHARE = 0.5
 # On a longer training path nearly all points would lie on dates, so this share of its stages ends between them.
@@ -30,8 +29,9 @@ class Leg:
     """Their numbers."""
     stage: Stage
     standing: Standing
+    rates: np.ndarray
     slopes: np.ndarray
-    """Of `Equation.growth` in u."""
+    """`Equation.growth`, and its slope in u."""
     draws: np.ndarray
     """The normals that those were read with."""
     means: np.ndarray
@@ -62,6 +62,7 @@ class Walk:
         """
         return self._backwards(foresight, every, extra)[1]
 
+    @np.errstate(all="ignore")
     def _backwards(
         self, foresight: int, every: int, extra: list[np.ndarray] | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -94,13 +95,16 @@ class Walk:
             ahead = true - modelled
         return ahead
 
+    @np.errstate(all="ignore")
     def curvatures(self) -> list[np.ndarray]:
-        """For each leg, how much the reaction is off from having been taken as linear in the error."""
+        """For each leg, how much the reaction is off from having been taken as linear in the error.
+
+        By Kantorovich's theorem on Newton's method, the true error is at most twice the one that is found.
+        """
         found = []
         for leg, errors in zip(self.legs, self.errors(), strict=True):
-            points, values = leg.stage.points, leg.standing.values
-            here, there = (self.stages.growth(points, u, leg.draws)[0] for u in (values, values + errors))
-            found.append(leg.stage.lengths * np.abs(there - here - leg.slopes * errors))
+            rates = self.stages.growth(leg.stage.points, leg.standing.values + 2 * errors, leg.draws)[0]
+            found.append(leg.stage.lengths * np.abs(rates - leg.rates - leg.slopes * 2 * errors))
         return found
 
 
@@ -122,13 +126,13 @@ def walk(
     """
     equation, found = stages.equation, Walk(stages, len(points))
     paths, longest = np.arange(len(points)), np.broadcast_to(longest, len(points))
-    together, shortest = stages.fanning.sharing if coupled else 1, float(equation.box.high[0]) / MAX_STAGES
+    together = stages.fanning.sharing if coupled else 1
     while len(paths) and len(found.legs) < (most or np.inf):
-        standing, slopes = stages.read(points), np.zeros(len(points))
+        standing, (rates, slopes) = stages.read(points), np.zeros((2, len(points)))
         draws = rng.standard_normal((len(points), stages.kernel.draws))
         if equation.reacts:
-            slopes = np.nan_to_num(stages.growth(points, standing.values, draws)[1].astype(float))
-        reacting = np.maximum(REACTION_SHARE / (np.abs(slopes) + 1e-300), shortest)
+            rates, slopes = np.nan_to_num(np.array(stages.growth(points, standing.values, draws), float))
+        reacting = np.maximum(REACTION_SHARE / (np.abs(slopes) + 1e-300), stages.fanning.shortest)
         stage = stages.plan(points, np.minimum(longest[paths], reacting))
         if fresh and most > _FEW_IN_A_ROW and equation.calendars:
             stage = stage.cut(stage.lengths * rng.uniform(0.01, 1 / _BETWEEN_DATES, len(points)))
@@ -141,7 +145,7 @@ def walk(
         points = equation.moved(points, stage.lengths, end.state)
         _check_finite(stages, stage, np.isfinite(means) & np.isfinite(points).all(axis=1))
         goes_on = (points[:, 0] > 0) & (end.weight != 0)
-        found.legs.append(Leg(paths, stage, standing, slopes, draws, means, end, goes_on, biases))
+        found.legs.append(Leg(paths, stage, standing, rates, slopes, draws, means, end, goes_on, biases))
         if fresh:
             points[~goes_on] = fresh(int((~goes_on).sum()))
         else:
@@ -167,14 +171,10 @@ def wander(stages: Stages, points: Points, times: np.ndarray, longest: float, rn
     return points
 
 
-class NotFinite(NumericalError):
-    """A stage's mean or its end."""
-
-
 def _check_finite(stages: Stages, stage: Stage, finite: np.ndarray) -> None:
     if finite.all():
         return
     equation = stages.equation
     where = equation.box.describe(stage.points[finite.argmin()])
     cause = "the solution blows up, or " * equation.reacts + "a path explodes or meets a formula that is not finite"
-    raise NotFinite(f"the value is not finite on a path through {where}: {cause}")
+    raise NumericalError(f"the value is not finite on a path through {where}: {cause}")

@@ -8,7 +8,7 @@ from bokeh.palettes import Category10, viridis
 from bokeh.plotting import figure
 from bokeh.plotting.contour import contour_data
 
-from feynkac.plots.figures import MODEL, REFERENCE, SHADE
+from feynkac.plots.figures import EXERCISE, MODEL, REFERENCE, SHADE
 from feynkac.plots.views import View
 
 # Both fit one batch of the model.
@@ -56,6 +56,8 @@ class Curve(Chart):
         self._simulated = _source("x", "y", "low", "high", name="simulated")
         plot, self._pinned = self.figure, dict[str, np.ndarray]()
         plot.vstrip(x0="start", x1="end", source=self._walls, fill_color=SHADE, fill_alpha=0.2, line_color=None)
+        self._stops = _source("start", "end", name="exercise")
+        plot.vstrip(x0="start", x1="end", source=self._stops, fill_color=EXERCISE, fill_alpha=0.15, line_color=None)
         self._add_dates(SHADE)
         plot.multi_line("xs", "ys", source=self._pins, color="colour", line_dash="dashed", legend_field="label")
         plot.legend.update(visible=False, background_fill_alpha=0.7, label_text_font_size="11px")
@@ -76,6 +78,8 @@ class Curve(Chart):
         values, (starts, ends) = view.values(points), view.stretches_beyond_walls(points).T
         self._line.data = {"x": line, "y": values}
         _update(self._walls, start=starts, end=ends)
+        starts, ends = view.stretches(points, view.stops(points)).T
+        _update(self._stops, start=starts, end=ends)
         self.show_simulated(*np.zeros((3, 0)))
         self.table = {view.box.columns[view.column(0)]: line, view.quantity: values, **self._pinned}
 
@@ -112,6 +116,8 @@ class Map(Chart):
         plot.multi_polygons("xs", "ys", source=self._bands, fill_color=colour, line_color=None)
         plot.multi_line("xs", "ys", source=self._lines, color="white", line_width=0.7)
         plot.multi_polygons("xs", "ys", source=self._walls, fill_color="#d9d9d9", line_color=SHADE)
+        self._boundary = _source("x", "y", name="exercise")
+        plot.line("x", "y", source=self._boundary, color=EXERCISE, line_width=3)
         self._add_dates("white")
         style = {"text_font_size": "11px", "background_fill_color": "white", "background_fill_alpha": 0.8}
         plot.text("x", "y", "text", source=self._labels, anchor="center", padding=1, border_radius=3, **style)
@@ -137,6 +143,8 @@ class Map(Chart):
             self._walls.data = {"xs": beyond.fill_data.xs, "ys": beyond.fill_data.ys}
         else:
             _update(self._walls, xs=np.zeros(0), ys=np.zeros(0))
+        x, y = view.exercise_boundary(mesh, view.stops(points)).T
+        _update(self._boundary, x=x, y=y)
         columns = [view.column(0), view.column(1)]
         self.table = {view.box.columns[column]: points[:, column] for column in columns} | {view.quantity: values}
 

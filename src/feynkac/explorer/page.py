@@ -98,6 +98,8 @@ class Page:
         self._error.text = _error_of(view)
         self._draw()
         self._stage.children, self._saving.args = [self._chart.figure], {"tool": self._chart.save}
+        if not note and self._model.problem.equation.has_choices:
+            note = "Pink marks where to exercise, or its boundary on a map."
         self._status.text = note
         self._enable()
 

@@ -72,7 +72,7 @@ def with_final(equation: Equation, point: Point, value: Scalar) -> Scalar:
 def or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
     if "inside" not in equation.terms:
         return value
-    return jnp.where((equation.walls(scope) > 0).all(), value, equation.scalar("boundary", scope))
+    return jnp.where(equation.is_inside(scope), value, equation.scalar("boundary", scope))
 
 
 def knows_initial(equation: Equation) -> bool:

@@ -87,6 +87,25 @@ class Model:
             self.problem.box.locate_continuous(name)
         return partial(self._query, names)
 
+    def exercises(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
+        """Whether to stop, if one could now: 1 where that makes u larger, −1 where smaller, and else 0.
+
+        It is called like the model. Points outside the box get NaN unless they are refused.
+        """
+        box = self.problem.box
+        points = box.gather(box.merge(table, inputs))
+        found = self.choices(points.reshape(-1, points.shape[-1]), outside, lambda row: f"point {row}")
+        return indexed_like(table, found.reshape(points.shape[:-1])[()], ["exercise"])
+
+    def choices(self, points: np.ndarray, outside: str = "nan", place: Callable[[int], str] = str) -> np.ndarray:
+        """`exercises`, on rows of points."""
+        if not (isinstance(self.form, RestartedForm) and self.problem.equation.has_choices):
+            raise FeynkacError('this problem has no exercise, and no event with stop = "max" or "min"')
+        at_point = partial(self.form.choice, self.problem.task, self.network)
+        program = self.program("choices", jax.vmap(at_point, (None, 0)), self.weights, _BATCHES[1])
+        points, beyond = self._admitted(points, outside, place)
+        return np.where(beyond, np.nan, program.over(points, _batch_sizes()[1:]))
+
     def function(self, /, **inputs: ArrayLike) -> Array:
         """u as a pure JAX function, for `jit`, `grad` and `vmap`. Outside the box, it and its derivatives are NaN.
 
@@ -170,19 +189,12 @@ class Model:
         self, points: np.ndarray, positions: list[np.ndarray], outside: str, place: Callable[[int], str]
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `evaluate`, with points outside the box treated as asked. Also the simulated ones' standard errors."""
-        box = self.problem.box
-        check_choice("outside", outside, ("error", "nan", "simulate"))
-        stderr = np.full(len(points), np.nan)
-        if not box.choices and ((points >= box.low) & (points <= box.high)).all():
-            return self.evaluate(points, *positions), stderr
-        misses = box.outside(points)
-        refused = misses if outside == "error" else misses & box.strict
-        if refused.any():
-            row, column = np.argwhere(refused)[0]
-            remedy = "" if box.strict[column] else '; set outside to "simulate" or "nan", or train on a wider range'
-            raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
-        results = self.evaluate(np.clip(box.snapped(points), box.low, box.high), *positions)
-        rows = np.flatnonzero(misses.any(axis=1))
+        admitted, beyond = self._admitted(points, outside, place)
+        results, stderr, rows = (
+            self.evaluate(admitted, *positions),
+            np.full(len(points), np.nan),
+            np.flatnonzero(beyond),
+        )
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
             from feynkac.model.simulating import simulate_model
@@ -190,6 +202,20 @@ class Model:
             estimate = simulate_model(self, points[rows], place=lambda row: place(rows[row]))
             results[rows], stderr[rows] = estimate.u, estimate.stderr
         return results, stderr
+
+    def _admitted(self, points: np.ndarray, outside: str, place: Callable[[int], str]) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest points of the box, and which of these lie beyond it by more than rounding."""
+        box = self.problem.box
+        check_choice("outside", outside, ("error", "nan", "simulate"))
+        if not box.choices and ((points >= box.low) & (points <= box.high)).all():
+            return points, np.zeros(len(points), bool)
+        misses = box.outside(points)
+        refused = misses if outside == "error" else misses & box.strict
+        if refused.any():
+            row, column = np.argwhere(refused)[0]
+            remedy = "" if box.strict[column] else '; set outside to "simulate" or "nan", or train on a wider range'
+            raise FeynkacError(f"{place(row)}: {box.complain(points[row], column)}{remedy}")
+        return np.clip(box.snapped(points), box.low, box.high), misses.any(axis=1)
 
     def _query(
         self, names: tuple[str, ...], table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike

@@ -26,7 +26,7 @@ Reach = Literal["coupled", "separate", "frozen", "typical"]
 """How much of the equation an outlook follows:
 
 - *coupled*: all of it, with matrices of the states.
-- *separate*: each component's own drift, for an equation without events in which no drift reads another component.
+- *separate*: each component's own drift, where none reads another component and no event sets one.
 - *frozen*: the noise at the start, where following the drift would lead astray.
 - *typical*: nothing but one typical variance for each component.
 """
@@ -167,6 +167,10 @@ class Outlook:
     def before(self, event: Event) -> Moments:
         """Just before a dated event next acts."""
         number, time = event.calendar or 0, self.remaining[event.calendar or 0].first
+        if self._reach == "separate":
+            drift, rates = self._drift
+            mean = self.start.mean + time * drift * _growth(rates * time / self.horizon)
+            return Moments(mean, self._noise(self.start.mean, time / 2, time).scaled(jnp.sqrt(time)))
         if number not in self._on_next_date:
             self._on_next_date[number] = self._advance(self.start, jnp.zeros_like(time), time, [])
         moments = self._on_next_date[number]

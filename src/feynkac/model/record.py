@@ -8,7 +8,8 @@ class Staging:
     """How labels that read the model are put together from stages."""
 
     longest: float
-    """The most time that one stage takes."""
+    shortest: float
+    """The most time that one stage takes, and the least that a fast reaction can make of it."""
     in_a_row: int
     """How many a training path makes."""
     midway: int

@@ -7,7 +7,7 @@ jumps there. The network also gives s.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Literal, cast
 
 import jax
@@ -17,7 +17,8 @@ from pydantic import Field
 
 from feynkac import hardware
 from feynkac.model.box_forms import AnchoredForm, FreeForm, OutputForm
-from feynkac.model.form import Form, Reading, later, positive, with_final
+from feynkac.model.choices import choice, exercises_at
+from feynkac.model.form import Form, Reading, later, positive, solution, with_final
 from feynkac.model.frame import Frame
 from feynkac.model.local_form import LocalForm
 from feynkac.networks.multilevel import Multilevel
@@ -63,7 +64,8 @@ class RestartedForm:
         smooth = self.inner.combine(task, point, reading, outputs[: self.inner.outputs])
         if not self.exercises:
             return smooth
-        pay, share = _exercise(task, point), self.frame.share(point)
+        equation, share = task.equation, self.frame.share(point)
+        pay = equation.scalar("exercise", equation.scope(point, equation.start(point), 0.0))
         scale = _JOIN * self.frame.deviation
         # Where the pay is worthless, and on a wall, there is nothing to join.
         join = share * positive(outputs[-1]) * self.frame.above_least(pay, scale * jnp.sqrt(share))
@@ -85,27 +87,18 @@ class RestartedForm:
         value = later(task, self, network, weights, point)
         if not self.exercises:
             return jnp.stack([value, -jnp.inf, 0.0])
-        equation, pay = task.equation, _exercise(task, point)
-        if "inside" in equation.terms:
-            pay = jnp.where(
-                (equation.walls(equation.scope(point, equation.start(point), 0.0)) > 0).all(), pay, -jnp.inf
-            )
-        return jnp.stack([value, pay, self.stops(value, pay)])
+        return jnp.stack([value, *exercises_at(cast(Restarted, task.equation), self.frame, point, value)])
 
-    def stops(self, value: Scalar, pay: Scalar) -> Array:
-        """Whether stopping for `pay` is as good as going on, and is worth anything."""
-        rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(pay)
-        return (value <= pay + rounding) & (pay > (-jnp.inf if self.frame.least is None else self.frame.least))
+    def choice(self, task: Task, network: Network, weights: Weights, point: Point) -> Scalar:
+        """See `choices.choice`. It takes a point of the original task."""
+        along = restarted(task, self.restart)
+        equation = cast(Restarted, along.equation)
+        return choice(equation, self.frame, partial(solution, along, self, network, weights), equation.enter(point))
 
 
 def learnt_task(task: Task, form: Form) -> Task:
     """The one whose points the network reads."""
     return restarted(task, form.restart) if isinstance(form, RestartedForm) else task
-
-
-def _exercise(task: Task, point: Point) -> Scalar:
-    equation = task.equation
-    return equation.scalar("exercise", equation.scope(point, equation.start(point), 0.0))
 
 
 @lru_cache(maxsize=8)
@@ -119,4 +112,4 @@ def standings(task: Task, form: RestartedForm, network: Network) -> Callable[[We
 
 def reading_seconds(network: Multilevel) -> float:
     """About what a path's end and `standing` there take, on one core or GPU."""
-    return 1e-9 * (500 + network.work / 12) / hardware.current().network_speed
+    return 1e-9 * (200 + network.work / 25 + 8 * network.inputs) / hardware.current().network_speed

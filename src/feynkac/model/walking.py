@@ -75,7 +75,11 @@ class Walker:
         steps = 1 if self.kernel.simulator.unbiased else 2 * math.ceil(self._steps_a_time * longest / 2)
         cheap = min(effort.nodes * self.staging.cheap // labels.paths, _MOST_CHEAP)
         midway = effort.nodes if carries else effort.nodes // 4 * self.equation.reacts
-        return Stages(self.kernel, self._read, Fanning(steps, effort.nodes, cheap, midway, carries, sharing))
+        return Stages(
+            self.kernel,
+            self._read,
+            Fanning(steps, effort.nodes, cheap, midway, carries, sharing, self.staging.shortest),
+        )
 
     def longest(self, points: np.ndarray, effort: Effort) -> np.ndarray:
         return np.clip(points[:, 0] / effort.stages, 100 * self.equation.date_tolerance(float), self.staging.longest)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike, check_writable, replacing
 
-MODEL, REFERENCE, SHADE = "#1f5fa8", "#d1491f", "#8c8c8c"
+MODEL, REFERENCE, SHADE, EXERCISE = "#1f5fa8", "#d1491f", "#8c8c8c", "#e0359a"
 
 
 def new_figure(width: float, height: float) -> Figure:

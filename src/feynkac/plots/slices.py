@@ -14,7 +14,7 @@ from feynkac.files import PathLike
 from feynkac.model.model import Model
 from feynkac.names import split_names
 from feynkac.options import check_choice
-from feynkac.plots.figures import MODEL, REFERENCE, SHADE, check_picture, new_figure, save
+from feynkac.plots.figures import EXERCISE, MODEL, REFERENCE, SHADE, check_picture, new_figure, save
 from feynkac.plots.views import View
 from feynkac.validation.spot_checks import exact_at, simulated_at
 
@@ -55,6 +55,9 @@ def draw_slice(axes: Axes, below: Axes | None, view: View, compare: str | None, 
     axes.plot(line, values, style, color=MODEL, label="model")
     for start, end in view.stretches_beyond_walls(points):
         axes.axvspan(start, end, color=SHADE, alpha=0.2, linewidth=0)
+    for number, (start, end) in enumerate(view.stretches(points, view.stops(points))):
+        axes.axvspan(start, end, color=EXERCISE, alpha=0.15, linewidth=0, label=None if number else "exercise")
+        axes.legend()
     for date in view.dates(0):
         axes.axvline(date, color=SHADE, linestyle=":", linewidth=0.8)
     axes.set_ylabel(view.quantity)
@@ -84,6 +87,7 @@ def _surface(view: View, compare: str | None) -> Figure:
     points, mesh = view.grid(81)
     panels = [("model", mesh, view.values(points))]
     gaps, (low, high), levels = view.gaps(points), view.ends(panels[0][2]), view.levels(panels[0][2])
+    boundary = view.exercise_boundary(mesh, view.stops(points)) if view.is_smooth else np.zeros((0, 2))
     if compare:
         points, coarse = view.grid(81 if compare == "exact" else 11)
         if compare == "exact":
@@ -106,6 +110,9 @@ def _surface(view: View, compare: str | None) -> Figure:
             if view.is_smooth:
                 _mark_surface(axes, view, mesh, gaps.reshape(mesh[0].shape))
                 _contours(axes, grid, surface, levels[(levels > low) & (levels < high)])
+        if boundary.size:
+            axes.plot(*boundary.T, color=EXERCISE, linewidth=2, label="exercise boundary")
+            axes.legend(fontsize=8)
         figure.colorbar(image, label=view.quantity)
     return figure
 

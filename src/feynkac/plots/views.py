@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from contourpy import contour_generator
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.model.model import Model
@@ -107,11 +109,28 @@ class View:
         """Above 0 within the walls."""
         return wall_gaps(self.model.problem.equation, points)
 
-    def stretches_beyond_walls(self, points: np.ndarray) -> np.ndarray:
-        """`[stretches, 2]`: where each starts and ends along a slice's points."""
-        line, beyond = points[:, self.column(0)], ~(self.gaps(points) > 0)
+    def stops(self, points: np.ndarray) -> np.ndarray:
+        """Where someone would choose to stop."""
+        equation = self.model.problem.equation
+        if not equation.has_choices or any(key.startswith("events.") for key in equation.missing):
+            return np.zeros(len(points), bool)
+        return np.abs(self.model.choices(points)) > 0
+
+    def stretches(self, points: np.ndarray, marked: np.ndarray) -> np.ndarray:
+        """`[stretches, 2]`: where each run of marked points starts and ends along a slice."""
+        line = points[:, self.column(0)]
         edges = np.concatenate([line[:1], (line[1:] + line[:-1]) / 2, line[-1:]])
-        return edges[np.flatnonzero(np.diff(beyond, prepend=False, append=False))].reshape(-1, 2)
+        return edges[np.flatnonzero(np.diff(marked, prepend=False, append=False))].reshape(-1, 2)
+
+    def stretches_beyond_walls(self, points: np.ndarray) -> np.ndarray:
+        return self.stretches(points, ~(self.gaps(points) > 0))
+
+    def exercise_boundary(self, mesh: list[np.ndarray], stops: np.ndarray) -> np.ndarray:
+        """`[points, 2]` of its lines over a grid, with NaN between them."""
+        # A mean over neighbours takes the steps out of a boundary that is known only on the grid.
+        share = gaussian_filter(stops.reshape(mesh[0].shape).astype(float), 0.8, mode="nearest")
+        (lines,) = contour_generator(mesh[0], mesh[1], share, line_type="ChunkCombinedNan").lines(0.5)[0]
+        return np.zeros((0, 2)) if lines is None else np.asarray(lines)
 
     def dates(self, axis: int) -> np.ndarray:
         """Those of events, if this axis is t."""

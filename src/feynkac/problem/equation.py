@@ -143,9 +143,13 @@ class Equation:
         return [key for key, term in self.written.items() if not is_stored(term)]
 
     @property
+    def missing(self) -> list[str]:
+        """Of a loaded model, the keys of the coefficients that were Python functions."""
+        return [key for key, term in self.written.items() if is_missing(term)]
+
+    @property
     def can_simulate(self) -> bool:
-        """False for a loaded model whose coefficients were Python functions."""
-        return not any(map(is_missing, self.written.values()))
+        return not self.missing
 
     @property
     def along_paths(self) -> list[Coefficient]:
@@ -295,6 +299,9 @@ class Equation:
         scope = inside.define(scope)
         with located(inside.place):
             return jnp.concatenate([jnp.ravel(evaluate(gap, scope)) for gap in self._gaps])
+
+    def is_inside(self, scope: Scope) -> Array | bool:
+        return (self.walls(scope) > 0).all() if "inside" in self.terms else True
 
     def shape_of(self, term: Callable[[Scope], Value], **extra: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of a coefficient, which may also read arrays with these names and shapes."""

@@ -21,5 +21,5 @@ class KnownSolution:
         scope = equation.scope(point, equation.start(point), 0.0)
         value = jnp.asarray(self._term(scope), float).reshape(())
         if "inside" in equation.terms:
-            return jnp.where((equation.walls(scope) > 0).all(), value, equation.scalar("boundary", scope))
+            return jnp.where(equation.is_inside(scope), value, equation.scalar("boundary", scope))
         return value

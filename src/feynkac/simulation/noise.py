@@ -84,6 +84,9 @@ class Noise:
         self.width = ends[-1]
         self._columns = [slice(end - channel.width, end) for channel, end in zip(channels, ends, strict=True)]
 
+    def first_column(self, name: str) -> int:
+        return int(self._columns[[channel.name for channel in self.channels].index(name)].start)
+
     def coarsen(self, increments: Increments, factor: int) -> Increments:
         if factor == 1:
             return increments

@@ -86,7 +86,9 @@ def _reaches(equation: Equation, structure: Structure, kinked: bool) -> Iterator
     too_rough = kinked and not equation.events and not has_curves
     if all(map(is_stored, terms)) and not too_rough and not any(term.calls(["floor"]) for term in terms):
         moves = any(row.degrees for row in structure.drift) or bool(equation.events)
-        if separate(structure.drift) and not equation.events and not (has_curves and equation.dimension <= 8):
+        # Where labels read the model, its speed matters more than what matrices add.
+        moved = any(event.sets or not equation.reads_solution for event in equation.events)
+        if separate(structure.drift) and not moved and not (has_curves and equation.dimension <= 8):
             yield "separate"
         elif equation.dimension <= (_MOST_COUPLED_WITH_EVENTS if equation.events else _MOST_COUPLED):
             yield "coupled"

@@ -74,7 +74,7 @@ class Loop:
         self.monitor: Monitor | StagedMonitor
         if plan.labels.staging:
             self.source = StagedLabels(task, plan, len(team.devices), lambda: team.local(self.state.weights))
-            self.descent = Descent(self.source.task, plan, self.recipe, team, self.source.steps)
+            self.descent = Descent(self.source.task, plan, self.recipe, team, self.source.batches)
             self.monitor = StagedMonitor(self.source, self.settings.seed)
         else:
             sizes = plan.batch, plan.network.work, len(team.devices)
@@ -115,6 +115,8 @@ class Loop:
         vacant = self.output is not None and not Path(self.output).exists()
         self.team.together(self._checkpoint)
         if model is None:
+            if isinstance(monitor := self.monitor, StagedMonitor) and not self.stopped:
+                self.team.by_leader(lambda: monitor.check_settled(self.weights, self.step), None)
             model = self._model()
             # Should the reference fail, an unmeasured model is better than none.
             self._save(model, self.output if vacant else None)

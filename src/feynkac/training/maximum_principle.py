@@ -22,14 +22,14 @@ _HALVINGS = 70
 
 def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
     """The least and the most, each None if interval arithmetic shows none."""
-    if equation.functions or equation.reaction:
+    if equation.functions:
         return None, None
     try:
         with precision(True):
             graph = _graph(equation)
     except TooLarge:
         return None, None
-    gaps, lowest, highest, running, killing, source = graph.outputs
+    gaps, lowest, highest, running, killing, source, growth = graph.outputs
     anywhere = np.full(equation.dimension, np.inf)
     states = -anywhere, anywhere
     # An event may carry a path beyond a wall, where `boundary` is then read.
@@ -37,18 +37,23 @@ def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
         states = _confined(equation, graph)
     longest = float(equation.box.high[0])
 
-    def extent(entries: np.ndarray) -> tuple[float, float]:
-        lows, highs = zip(*_enclosed(equation, graph, entries.flat, states), strict=True)
+    def extent(entries: np.ndarray, u: float = 0.0) -> tuple[float, float]:
+        lows, highs = zip(*_enclosed(equation, graph, entries.flat, states, u), strict=True)
         return float(np.min(lows)), float(np.max(highs))
 
     slowest, fastest = extent(killing)
     with np.errstate(over="ignore"):
         discounts = np.exp(-longest * np.array([max(fastest, 0), min(slowest, 0)]))
-    bounds = []
+    bounds: list[float | None] = []
     ends = extent(lowest)[0], extent(highest)[1]
     for side, end, earned, paid in zip((-1, 1), ends, extent(source), extent(running), strict=True):
         # A payment that does not stop the path could come any number of times.
         outward = side * end if side * paid <= 0 else math.inf
+        if equation.reaction:
+            # By the comparison principle, u cannot pass a level at which it is not driven outwards.
+            levels = [side * level for level in (outward, 0.0, 1.0) if outward <= level < math.inf]
+            bounds.append(next((u + 0.0 for u in levels if side * extent(growth, u)[side > 0] <= 0), None))
+            continue
         most = (outward * discounts[int(outward > 0)] if outward else 0.0) + (
             longest * side * earned * discounts[1] if side * earned > 0 else 0.0
         )
@@ -57,7 +62,7 @@ def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
 
 
 def _graph(equation: Equation) -> Graph:
-    def terms(point: Array, state: Array, elapsed: Array, normals: Array) -> list[Array]:
+    def terms(point: Array, state: Array, elapsed: Array, normals: Array, u: Array) -> list[Array]:
         scope = equation.scope(point, state, elapsed)
         walled = "inside" in equation.terms
         ends, running = [equation.scalar(key, scope) for key in ("initial", "boundary")[: 1 + walled]], [jnp.zeros(())]
@@ -68,19 +73,22 @@ def _graph(equation: Equation) -> Graph:
             among.append(event.payment({**scope, **event.drawn(normals)}))
         gaps = equation.walls(scope) if walled else jnp.zeros(0)
         rates = [equation.scalar(key, scope) for key in ("killing", "source")]
-        return [gaps, jnp.array(ends + chosen[-1]), jnp.array(ends + chosen[1]), jnp.array(running), *rates]
+        growth = equation.growth(scope, u, normals) + rates[1] - rates[0] * u
+        return [gaps, jnp.array(ends + chosen[-1]), jnp.array(ends + chosen[1]), jnp.array(running), *rates, growth]
 
     draws = max((event.width for event in equation.events), default=0)
-    shapes = [(len(equation.columns),), (equation.dimension,), (), (draws,)]
+    shapes = [(len(equation.columns),), (equation.dimension,), (), (draws,), ()]
     return Graph(terms, *(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes), limit=_MOST_OPERATIONS)
 
 
-def _enclosed(equation: Equation, graph: Graph, entries: Iterable[Any], states: Interval) -> list[Interval]:
+def _enclosed(
+    equation: Equation, graph: Graph, entries: Iterable[Any], states: Interval, u: float = 0.0
+) -> list[Interval]:
     """For all points of the box and all times, with the states within these bounds `[states, *cases]`."""
-    (point, state, elapsed, normals), box, entries = graph.inputs, equation.box, list(entries)
+    (point, state, elapsed, normals, level), box, entries = graph.inputs, equation.box, list(entries)
     bounds: dict[Node, Interval] = dict(zip(point, zip(box.low, box.high, strict=True), strict=True))
     bounds |= dict(zip(state, zip(*states, strict=True), strict=True))
-    bounds |= {elapsed.item(): (0.0, box.high[0])} | dict.fromkeys(normals, (-np.inf, np.inf))
+    bounds |= {elapsed.item(): (0.0, box.high[0]), level.item(): (u, u)} | dict.fromkeys(normals, (-np.inf, np.inf))
     for node in graph.needed(entries):
         enclose([node], bounds)
         low, high = bounds[node]

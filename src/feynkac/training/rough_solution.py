@@ -9,8 +9,9 @@ import numpy as np
 
 from feynkac.errors import NumericalError
 from feynkac.estimation.stages import Stages
-from feynkac.estimation.walks import MAX_STAGES, REACTION_SHARE
+from feynkac.estimation.walks import REACTION_SHARE
 
+MAX_STAGES = 1024
 _PATHS = 8
 _REACTION_STAGES = (16, 128, 1024)
 
@@ -35,8 +36,8 @@ def rough_solution(stages: Stages, points: np.ndarray, longest: float, rng: np.r
     needed = np.median(needed, axis=1)
     if needed.max() > MAX_STAGES:
         raise NumericalError(
-            f"source or killing changes too fast with u at {equation.box.describe(points[needed.argmax()])}: a path "
-            f"would need more than {MAX_STAGES:,} stages; shorten t"
+            f"the solution blows up, or source or killing changes too fast with u, at "
+            f"{equation.box.describe(points[needed.argmax()])}: a path would need more than {MAX_STAGES:,} stages; shorten t"
         )
     usable = np.isfinite(values) & (steepest < REACTION_SHARE)
     if not usable.any(axis=1).all():

@@ -32,9 +32,7 @@ class Sizes(NamedTuple):
 
 def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, network: AnyNetwork) -> Sizes:
     hints, device, path_seconds = task.hints, hardware.current(), steps * simulator.seconds
-    # Which of many components leads is learnt from rare arrangements of them. That takes many steps on many
-    # different points, and quiet labels help little.
-    eager = isinstance(network, Pooled) and has_rivals(task)
+    eager = _is_eager(task, network)
     # Labels get a little more of the time than the network does.
     alone = 1.5 * network_seconds(network.work) / path_seconds
     # Many inputs take many different points too, so those share paths only if they must.
@@ -51,17 +49,27 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
         paths = max(paths, min(reuse * ample / path_seconds, _MOST_PATHS if reuse == 1 else _MOST_SHARED_PATHS))
     paths = _power_of_2(hints.paths or np.clip(paths, _FEWEST_PATHS, 128 if eager else None))
     # Where labels take longer than is balanced, smaller batches give the optimiser more steps for them.
-    each = _power_of_2(np.clip(256 * balanced / paths, 64, 128 if eager else 256))
-    batch = settings.batch or hints.batch or each * device.batch * jax.device_count()
-    rate = (7e-3 if eager else 3.5e-3) * min(batch / 256, 1) ** 0.4
-    return Sizes(reuse, paths, batch, settings.rate or hints.rate or rate)
+    return Sizes(reuse, paths, *batch_and_rate(task, settings, network, 256 * balanced / paths))
+
+
+def batch_and_rate(task: Task, settings: Settings, network: AnyNetwork, wanted: float = 256) -> tuple[int, float]:
+    eager, hints = _is_eager(task, network), task.hints
+    each = _power_of_2(np.clip(wanted, 64, 128 if eager else 256))
+    batch = settings.batch or hints.batch or each * hardware.current().batch * jax.device_count()
+    return batch, settings.rate or hints.rate or (7e-3 if eager else 3.5e-3) * min(batch / 256, 1) ** 0.4
+
+
+def _is_eager(task: Task, network: AnyNetwork) -> bool:
+    """Which of many components leads is learnt from rare arrangements of them. That takes many steps on many
+    different points, and quiet labels help little."""
+    return isinstance(network, Pooled) and _has_rivals(task)
 
 
 def _power_of_2(number: float) -> int:
     return 2 ** round(math.log2(number))
 
 
-def has_rivals(task: Task) -> bool:
+def _has_rivals(task: Task) -> bool:
     """Whether a formula picks the largest or the least entry of an array."""
     terms = [term for term in task.equation.written.values() if isinstance(term, Formula)]
     nodes = (node for term in terms for each in (term, *term.definitions.values()) for node in each.expression.walk())

@@ -13,7 +13,7 @@ from feynkac.cores import in_parallel
 from feynkac.errors import NumericalError
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
-from feynkac.estimation.walks import walk, wander
+from feynkac.estimation.walks import Leg, walk, wander
 from feynkac.model.restarted_form import RestartedForm, learnt_task, reading_seconds, standings
 from feynkac.networks.protocol import Weights
 from feynkac.problem.box import Box
@@ -21,7 +21,7 @@ from feynkac.problem.hints import Task
 from feynkac.problem.near_events import training_points
 from feynkac.problem.region import Draw, draw_many_inside
 from feynkac.problem.restarted import Restarted
-from feynkac.problem.sampling import uniform_points
+from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import Chunk
 from feynkac.training.plan import Plan
 from feynkac.training.team import Team
@@ -33,6 +33,10 @@ _SHARING = 4
 # A chunk that takes longer leaves the frozen model too far behind.
 _MOST_STEPS, _MOST_SECONDS = 32, 0.4
 _STOCK = 1024
+# A point weighs as much more as an error there grows, up to this factor.
+_MOST_GROWTH = 100
+# A label costs far more than learning from it, so it is learnt so many times. More passes fit its noise.
+_PASSES = 4
 # Labels this many deviations from the mean are of no solution that planning has seen.
 _WILD = 1e8
 
@@ -57,13 +61,14 @@ class StagedLabels:
         self._standings = standings(self.task, form, plan.network)
         staging, self.batch = self.staging, -(-plan.batch // devices)
         self._fanning = Fanning(
-            labels.time_steps, labels.paths, staging.cheap, staging.midway, form.exercises, _SHARING
+            labels.time_steps, labels.paths, staging.cheap, staging.midway, form.exercises, _SHARING, staging.shortest
         )
         seconds = (labels.paths + staging.midway) * reading_seconds(plan.network)
         wanted = max(min(_MOST_STEPS * self.batch, _MOST_SECONDS / seconds), self.batch)
         self._paths = 256 if wanted >= 512 * staging.in_a_row else 128
         self._jobs = 2 * math.ceil(wanted / (2 * self._paths * staging.in_a_row))
-        self.steps = self._jobs * self._paths * staging.in_a_row // self.batch
+        self.batches = self._jobs * self._paths * staging.in_a_row // self.batch
+        self.steps = self.batches * _PASSES
         """Optimiser steps that one chunk serves."""
 
     def stages(self, weights: Weights) -> Stages:
@@ -74,15 +79,17 @@ class StagedLabels:
         stages, rng = self.stages(weights), np.random.default_rng([seed, 1, number, rank])
         half = self._jobs // 2
         jobs = in_parallel(lambda job: self._labelled(stages, half, [seed, 5, number, rank, job]), range(2))
-        points, values = map(np.concatenate, zip(*jobs, strict=True))
+        points, values, masses = map(np.concatenate, zip(*jobs, strict=True))
         if (wild := ~(np.abs(values - self.frame.mean) < _WILD * self.frame.deviation)).any():
             where = self.equation.box.describe(points[wild.argmax()])
             raise NumericalError(f"the solution blows up, so no model was saved: it grows without bound at {where}")
-        rows, dtype = rng.permutation(len(values))[: self.steps * self.batch], stages.simulator.dtype
-        chunk = Chunk(points[rows].astype(dtype), values[rows].astype(dtype), np.ones(len(rows), dtype))
-        return jax.tree.map(lambda a: a.reshape(self.steps, self.batch, *a.shape[1:]), chunk)
+        rows, dtype = rng.permutation(len(values))[: self.batches * self.batch], stages.simulator.dtype
+        chunk = Chunk(
+            points[rows].astype(dtype), values[rows].astype(dtype), (masses[rows] / masses.mean()).astype(dtype)
+        )
+        return jax.tree.map(lambda a: a.reshape(self.batches, self.batch, *a.shape[1:]), chunk)
 
-    def _labelled(self, stages: Stages, walks: int, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    def _labelled(self, stages: Stages, walks: int, seed: list[int]) -> tuple[np.ndarray, ...]:
         rng, staging, stock = np.random.default_rng(seed), self.staging, np.zeros((0, len(self.equation.columns)))
         draw = partial(path_points, stages, staging.longest, partial(training_points, self.equation.original))
 
@@ -93,12 +100,19 @@ class StagedLabels:
             taken, stock = stock[:count], stock[count:]
             return taken
 
-        points, values = [], []
+        points, values, masses = [], [], []
         for _ in range(walks):
             done = walk(stages, fresh(self._paths), staging.longest, rng, staging.in_a_row, fresh)
             points += [leg.stage.points for leg in done.legs]
             values += [leg.standing.values + errors for leg, errors in zip(done.legs, done.errors(), strict=True)]
-        return np.concatenate(points), np.concatenate(values)
+            masses += map(self._masses, done.legs)
+        return np.concatenate(points), np.concatenate(values), np.concatenate(masses)
+
+    def _masses(self, leg: Leg) -> np.ndarray:
+        """An error beside an unstable level of u grows, until the largest t or until u has left that level."""
+        slopes = np.maximum(leg.slopes, 1e-30)
+        fading = np.exp(-slopes * (self.frame.longest - leg.stage.points[:, 0]))
+        return 1 / np.clip(fading + np.abs(leg.rates) / (slopes * self.frame.deviation), 1 / _MOST_GROWTH, 1)
 
     def stream(
         self, seed: int, first: int, team: Team, read: Callable[[np.ndarray], Any]
@@ -106,21 +120,50 @@ class StagedLabels:
         """From number `first` on, a chunk for each own device. Each has to wait until the last is learnt."""
         for number in count(first):
             chunks = [self.chunk(self._frozen(), seed, number, rank) for rank in team.own]
-            yield tuple(chunk._replace(readings=read(chunk.points)) for chunk in chunks)
+            rng = np.random.default_rng([seed, 6, number])
+            yield tuple(self._passes(chunk._replace(readings=read(chunk.points)), rng) for chunk in chunks)
+
+    def _passes(self, chunk: Chunk, rng: np.random.Generator) -> Chunk:
+        size = self.batches * self.batch
+        rows = np.concatenate([rng.permutation(size) for _ in range(_PASSES)]).reshape(self.steps, self.batch)
+        return jax.tree.map(lambda array: np.reshape(np.asarray(array), (size, *array.shape[2:]))[rows], chunk)
 
 
 class StagedMonitor:
     """A cheap running estimate of the error, from two whole paths at each of some fixed points."""
 
     _POINTS = 128
+    # A shorter run has had no chance to settle.
+    _FEWEST_STEPS = 1000
+    # What a step of Newton's method leaves in doubt, over the size of u.
+    _UNSETTLED = 3.0
 
     def __init__(self, source: StagedLabels, seed: int):
         self.source, self.rng, equation = source, np.random.default_rng([seed, 3]), source.equation
         self.points = equation.entered(draw_many_inside(equation.original, uniform_points, self._POINTS, self.rng))
 
+    @np.errstate(all="ignore")
     def read(self, weights: Weights) -> float:
         """The scaled error, or the least that so few paths could show."""
         done = walk(self.source.stages(weights), np.tile(self.points, (2, 1)), self.source.staging.longest, self.rng)
         first, second = (done.values() - done.legs[0].standing.values).reshape(2, -1)
         products = first * second
-        return math.sqrt(max(products.mean(), products.std() / self._POINTS**0.5)) / self.source.frame.deviation
+        square = np.nan_to_num(max(products.mean(), products.std() / self._POINTS**0.5), nan=np.inf)
+        return min(math.sqrt(square) / self.source.frame.deviation, _WILD)
+
+    @np.errstate(all="ignore")
+    def check_settled(self, weights: Weights, steps: int) -> None:
+        """Refuse a model that Newton's method would take anywhere, as it does where there is no solution."""
+        source, equation = self.source, self.source.equation
+        if not equation.reacts or steps < self._FEWEST_STEPS:
+            return
+        points = equation.entered(draw_many_inside(equation.original, mixed_points, 2 * self._POINTS, self.rng))
+        done = walk(source.stages(weights), np.tile(points, (4, 1)), source.staging.longest, self.rng)
+        doubts = np.median((done.values(extra=done.curvatures()) - done.values()).reshape(4, -1), axis=0)
+        sizes = source.frame.deviation + np.abs(done.legs[0].standing.values[: len(points)] - source.frame.mean)
+        if (unsettled := ~(doubts < self._UNSETTLED * sizes)).any():
+            where = equation.box.describe(points[unsettled][points[unsettled, 0].argmin()])
+            raise NumericalError(
+                f"training does not settle at {where}, so no model was saved: the solution blows up there, or small "
+                "changes in u grow too fast to follow; shorten t, or narrow the ranges"
+            )

@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac import hardware
 from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.stage_kernel import stage_kernel
@@ -32,18 +30,21 @@ from feynkac.training.probing import over_points
 from feynkac.training.rough_solution import rough_solution
 from feynkac.training.scales import fit_form, frame_of
 from feynkac.training.settings import Settings
-from feynkac.training.sizes import has_rivals, sketch
+from feynkac.training.sizes import batch_and_rate, sketch
 from feynkac.training.staged_labels import path_points
 from feynkac.training.symmetry import exchangeable_components
 
 # With `exercise`, a stage takes at most this share of the largest t. Longer ones are noisier.
-_EXERCISE_SHARE = 0.25
+_EXERCISE_SHARE = 0.125
 # A label reads the model after about this share of the longest path. With less, the network's errors add up.
 _REACH, _MOST_IN_A_ROW = 0.25, 32
 # Over the largest t, for a scheme that has a bias. The linear part that they are chosen on may not show it.
 _FEWEST_STEPS = 16
 _PILOT = 256
-_NODES, _MIDWAY, _BATCH, _RATE, _CHEAP = 16, 16, 256, 3.5e-3, 16
+# A label's paths. Their noise falls fastest where they have few dimensions, which is also where a model is cheap.
+_NODES, _NODES_IF_CHEAP, _CHEAP_SECONDS = 16, 32, 1.5e-6
+_MOST_CHEAP_PATHS = 16
+"""For each of those."""
 
 
 def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
@@ -78,15 +79,21 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
 
     depth = max(cells, original.box.high[0] / longest) + np.quantile(rough.reaction_stages, 0.9)
     in_a_row = int(np.clip(round(_REACH * depth), 1 + equation.has_choices, _MOST_IN_A_ROW))
-    nodes = 2 ** round(math.log2(max(hints.paths or _NODES, 4)))
-    midway = min(_MIDWAY, nodes) if form.exercises else max(nodes // 4, 2) * equation.reacts
+    shortest = float(original.box.high[0] / (4 * rough.reaction_stages.max() + 16))
+    usual = _NODES_IF_CHEAP if reading_seconds(network) < _CHEAP_SECONDS else _NODES
+    nodes = 2 ** round(math.log2(max(hints.paths or usual, 4)))
+    midway = nodes if form.exercises else max(nodes // 4, 2) * equation.reacts
     # The cheap paths cost about half as much as reading the model does.
-    ratio = reading_seconds(network) / (2 * steps * simulator.sample_seconds)
-    staging = Staging(longest, in_a_row, midway, nodes * 2 ** int(np.clip(math.log2(ratio), 0, math.log2(_CHEAP))))
+    ratio = reading_seconds(network) / (2 * steps * simulator.seconds)
+    staging = Staging(
+        longest,
+        shortest,
+        in_a_row,
+        midway,
+        nodes * 2 ** int(np.clip(math.log2(ratio), 0, math.log2(_MOST_CHEAP_PATHS))),
+    )
     labels = Labels(simulator.scheme.name, steps, nodes, double, bias, staging=staging)
-    eager = isinstance(network, Pooled) and has_rivals(task)
-    batch = settings.batch or hints.batch or (128 if eager else _BATCH) * hardware.current().batch * jax.device_count()
-    rate = settings.rate or hints.rate or _RATE * (2 if eager else 1) * min(batch / 256, 1) ** 0.4
+    batch, rate = batch_and_rate(task, settings, network)
     usual_size = None if hints.gives_form else float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) or None
     return Plan(labels, network, form, batch, rate, usual_size)
 
