@@ -105,7 +105,7 @@ def american(options):
 
 
 def bermudan_put(options):
-    model = trained(FILES / "bermudan-put.toml", "bermudan-put", 120, options)
+    model = trained(FILES / "bermudan-put.toml", "bermudan-put", 60, options)
     inputs, price = (
         drawn(model, count(256, options)),
         partial(solutions.bermudan_put, dates=np.arange(100) / 50, strike=40),
@@ -125,7 +125,7 @@ def geometric_put(options):
 
 
 def heston_put(options):
-    model = trained(FILES / "heston-put.toml", "heston-put", 120, options)
+    model = trained(FILES / "heston-put.toml", "heston-put", 60, options)
     if rows := published(options, "american-heston-put"):
         table = {"t": "maturity", "x": "spot", "v": "v0", "xi": "xi", "rho": "rho", "rate": "rate"}
         inputs = {key: [row[column] for row in rows] for key, column in table.items()}
@@ -133,7 +133,7 @@ def heston_put(options):
 
 
 def merton_put(options):
-    model = trained(FILES / "merton-put.toml", "merton-put", 120, options)
+    model = trained(FILES / "merton-put.toml", "merton-put", 60, options)
     if rows := [row for row in published(options, "merton") if row["exercise"] == "american"]:
         table = {"t": "maturity", "x": "spot", "m": "log_jump_mean"} | {
             key: key for key in ("strike", "vol", "intensity")
@@ -143,7 +143,7 @@ def merton_put(options):
 
 
 def max_call_model(d, options):
-    return trained("max-call", f"max-call-{d}", 600 if d >= 20 else 300, options, "--set", f"d={d}")
+    return trained("max-call", f"max-call-{d}", 300, options, "--set", f"d={d}")
 
 
 def max_call(d, options):
@@ -164,7 +164,7 @@ def max_call(d, options):
 
 
 def at_published_point(name, problem, inputs, truth, options):
-    model = trained(problem, name, 300, options)
+    model = trained(problem, name, 120, options)
     value, found = model(**inputs), feynkac.simulate(model, **inputs)
     figures = {"model": f"{value:.6g}", "simulated": f"{found.u:.6g} +- {found.stderr:.2g}"}
     harness.show(

@@ -37,7 +37,7 @@ def rough_solution(stages: Stages, points: np.ndarray, longest: float, rng: np.r
     if needed.max() > MAX_STAGES:
         raise NumericalError(
             f"the solution blows up, or source or killing changes too fast with u, at "
-            f"{equation.box.describe(points[needed.argmax()])}: a path would need more than {MAX_STAGES:,} stages; shorten t"
+            f"{equation.box.describe(points[needed.argmax()])}: a path needs over {MAX_STAGES:,} stages; shorten t"
         )
     usable = np.isfinite(values) & (steepest < REACTION_SHARE)
     if not usable.any(axis=1).all():

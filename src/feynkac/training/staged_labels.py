@@ -100,13 +100,12 @@ class StagedLabels:
             taken, stock = stock[:count], stock[count:]
             return taken
 
-        points, values, masses = [], [], []
+        found: list[tuple[np.ndarray, ...]] = []
         for _ in range(walks):
             done = walk(stages, fresh(self._paths), staging.longest, rng, staging.in_a_row, fresh)
-            points += [leg.stage.points for leg in done.legs]
-            values += [leg.standing.values + errors for leg, errors in zip(done.legs, done.errors(), strict=True)]
-            masses += map(self._masses, done.legs)
-        return np.concatenate(points), np.concatenate(values), np.concatenate(masses)
+            for leg, errors in zip(done.legs, done.errors(), strict=True):
+                found.append((leg.stage.points, leg.standing.values + errors, self._masses(leg)))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def _masses(self, leg: Leg) -> np.ndarray:
         """An error beside an unstable level of u grows, until the largest t or until u has left that level."""

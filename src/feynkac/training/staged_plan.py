@@ -107,7 +107,9 @@ def _longest_stage(simulator: Simulator, points: np.ndarray) -> tuple[float, int
         longest = min(longest, 1.1 * timetable.longest_cell(points))
     if timetable.probed:
         longest /= cells
-    return min(longest, _EXERCISE_SHARE * equation.box.high[0] if "exercise" in equation.terms else math.inf), cells
+    if "exercise" in equation.terms:
+        longest = min(longest, _EXERCISE_SHARE * float(equation.box.high[0]))
+    return longest, cells
 
 
 def _frame(equation: Restarted, in_box: Pilot, points: np.ndarray) -> Frame:
