@@ -15,12 +15,14 @@ from harness import by_row, rms
 import feynkac
 
 FILES = Path(__file__).with_name("nonlinear")
+DONE = set()
 
 
 def trained(problem, name, seconds, options, *more):
     path = harness.WORK / f"{name}.safetensors"
-    if options.reuse_models and path.exists():
+    if path.exists() and (options.reuse_models or name in DONE):
         return feynkac.load_model(path)
+    DONE.add(name)
     return harness.train(problem, name, "--time", seconds * options.scale, *more)[0]
 
 
@@ -76,10 +78,10 @@ def boundary_figures(model, inputs):
     for t, vol, rate, dividend in zip(*(inputs[key] for key in ("t", "vol", "rate", "dividend")), strict=True):
         at = {"t": t, "vol": vol, "rate": rate, "dividend": dividend, "call": 0}
         price, spots = partial(solutions.american, **at), np.linspace(0.7, 1, 601)
-        if t < 0.1 or price(x=0.725) > 0.275 + 1e-9:
+        if t < 0.1 or price(x=0.725) > 0.275 + 1e-7:
             continue
-        edge = spots[np.argmax([price(x=x) > 1 - x + 1e-8 for x in spots[::10]]) * 10 - 10 :][:11]
-        edge = edge[np.argmax([price(x=x) > 1 - x + 1e-8 for x in edge])]
+        coarse = len(spots) - 1 - 10 * np.argmax([price(x=x) < 1 - x + 2e-7 for x in spots[::-10]])
+        edge = next(x for x in spots[coarse:] if price(x=x) > 1 - x + 2e-7)
         down, here, up = (price(x=1.03 * edge + bump) for bump in (-1e-3, 0, 1e-3))
         found["boundary"].append(spots[np.argmin(model.exercises(x=spots, **at))] - edge)
         found["delta"].append(model.derivative("x")(x=1.03 * edge, **at) - (up - down) / 2e-3)

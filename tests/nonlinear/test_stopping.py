@@ -8,6 +8,8 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import feynkac
+from feynkac.problem.restarted import Restarted
+from feynkac.training.exercise_shape import Probes, has_ridges, restart_for
 
 GEOMETRIC = {"drift": "0.06 * x", "diffusion": "vol * x", "killing": 0.06, "parameters": {"vol": [0.2, 0.35]}}
 SPOTS = np.array([0.85, 1.0, 1.15])
@@ -91,6 +93,40 @@ def test_a_knock_out_on_a_rate_curve_is_exercised_at_its_wall_and_within_its_win
     truth = explicit(1, lambda x: 0 * x, after_step, 0.75, rate=lambda elapsed: 0.1 if elapsed < 0.3 else 0.02)
     model = check(problem, truth, 3e-3, 8e-3, t=1, x=SPOTS, vol=0.3)
     assert model(t=1, x=[0.75, 0.75001], vol=0.3) == pytest.approx([0, 0.25], abs=1e-4)
+
+
+def test_a_digital_is_exercised_as_soon_as_it_pays():
+    terms = {"initial": 0, "exercise": "where(x >= 1.25, 1, 0)"}
+    problem = feynkac.Problem(time=[0, 1], state={"x": [0.7, 1.4]}, **terms, **GEOMETRIC)
+    truth = explicit(1, lambda x: 0 * x, lambda x, u, *_: np.maximum(u, x > 1.2499), 1.25 * np.exp(-2))
+    model = check(problem, truth, 3e-3, 0.04, slack=1e-4, t=1, x=SPOTS, vol=0.3)
+    assert model.exercises(t=1, x=[1.24, 1.26], vol=0.3).tolist() == [0, 1]
+
+
+def test_a_cap_is_a_wall_without_the_kink_at_the_strike():
+    problem = feynkac.Problem(
+        time=[0, 1], state={"x": [0.7, 1.4]}, initial=0, exercise="min(max(x - 1, 0), 0.25)", **GEOMETRIC
+    )
+    equation = Restarted(problem.equation, restart_for(Probes(problem.equation, np.random.default_rng(0))))
+    gaps = [equation.walls(equation.scope(np.array([1, x, 0.3]), np.array([x]), 0.0)).max() for x in (0.5, 0.75)]
+    assert gaps == pytest.approx([0.75, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("exercise", "capped", "ridged"),
+    [
+        ("max(1 - x, 0)", False, False),
+        ("sqrt(abs(x) + 1)", False, False),
+        ("min(max(x - 1, 0), vol)", True, True),
+        ("clip(1 - x, 0, 0.2)", True, True),
+        ("max(0.2 - abs(x - 1), 0)", False, True),
+        ("where(x > 1.2, x, 0)", False, True),
+    ],
+)
+def test_a_flat_top_becomes_a_wall_and_other_ridges_are_seen(exercise, capped, ridged):
+    problem = feynkac.Problem(time=[0, 1], state={"x": [0.7, 1.4]}, initial=0, exercise=exercise, **GEOMETRIC)
+    probes = Probes(problem.equation, np.random.default_rng(0))
+    assert (restart_for(probes).cap is not None, has_ridges(probes)) == (capped, ridged)
 
 
 def test_an_american_put_with_jumps():

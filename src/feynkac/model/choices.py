@@ -14,7 +14,7 @@ from feynkac.problem.restarted import Restarted
 def exercises_at(equation: Restarted, frame: Frame, point: Point, value: Scalar) -> tuple[Scalar, Scalar]:
     """What `exercise` gives, or −∞ beyond a wall. Also whether that is as good as u, and is worth anything."""
     scope = equation.scope(point, equation.start(point), 0.0)
-    pay = jnp.where(equation.is_inside(scope), equation.scalar("exercise", scope), -jnp.inf)
+    pay = jnp.where(equation.original.is_inside(scope), equation.scalar("exercise", scope), -jnp.inf)
     rounding = 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)
     return pay, (value <= pay + rounding) & (pay > (-jnp.inf if frame.least is None else frame.least))
 
@@ -32,7 +32,7 @@ def choice(equation: Restarted, frame: Frame, solution: Callable[[Point], Scalar
             chosen = jnp.where(own != 0, own, chosen)
     if "exercise" in equation.terms:
         chosen = jnp.where(exercises_at(equation, frame, point, solution(point))[1], 1.0, chosen)
-    return jnp.where(equation.is_inside(equation.scope(point, equation.start(point), 0.0)), chosen, 0.0)
+    return jnp.where(equation.original.is_inside(equation.scope(point, equation.start(point), 0.0)), chosen, 0.0)
 
 
 def _calendar(event: Event) -> int:

@@ -63,7 +63,7 @@ class Walker:
     def legs(self, points: np.ndarray, stages: int) -> float:
         """About how many stages a path has."""
         cells = self.kernel.simulator.timetable.fewest_steps(self.equation.entered(points[:256])).mean()
-        return float(max(cells + stages - 1, self.staging.in_a_row))
+        return float(max(cells + stages - 1, self._whole / self.staging.longest / 2, self.staging.in_a_row))
 
     def seconds(self, points: np.ndarray, effort: Effort) -> float:
         """For one path, by the cost model."""

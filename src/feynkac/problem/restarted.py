@@ -7,6 +7,7 @@ query at the point that `enter` makes of it.
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ import numpy as np
 
 from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
+from feynkac.problem.caps import Cap
 from feynkac.problem.equation import Equation, Point, Scalar, State, Time
-from feynkac.problem.formula import Scope
+from feynkac.problem.formula import Apply, Coefficient, Formula, Scope, plainly
 from feynkac.problem.hints import Task, read_task
 from feynkac.problem.schema import Entry
 
@@ -26,6 +28,8 @@ class Restart:
     """Whether the time that has elapsed matters, and so is the last input."""
     initial: str | None = None
     """What u is just before t = 0, if a choice then makes it differ from `initial`. It only guides the form."""
+    cap: Cap | None = None
+    """It becomes a wall."""
 
 
 def reads_age(equation: Equation) -> bool:
@@ -46,11 +50,14 @@ class Restarted(Equation):
     def __init__(self, original: Equation, restart: Restart):
         self.original, self.aged, document = original, restart.aged, original.document
         whole_time = Entry(range=[0, float(original.box.high[0])])
+        self._cap, terms = restart.cap, {"initial": restart.initial or document.equation.initial}
+        if self._cap:
+            terms |= dict.fromkeys(("inside", "boundary"), cast(str, document.equation.exercise))
         changes = {
             "time": document.time.model_copy(update={"t": whole_time}),
             "state": {name: _free_state(original, name) for name in document.state},
             "parameters": document.parameters | ({"elapsed": whole_time} if self.aged else {}),
-            "equation": document.equation.model_copy(update={"initial": restart.initial or document.equation.initial}),
+            "equation": document.equation.model_copy(update=terms),
         }
         super().__init__(document.model_copy(update=changes))
         self.state_columns = slice(1, 1 + self.dimension)
@@ -91,6 +98,16 @@ class Restarted(Equation):
 
     def final(self, scope: Scope) -> Scalar:
         return self.original.final(scope)
+
+    def on_wall(self, scope: Scope, apply: Apply = plainly) -> Scalar:
+        exercise = cast(Formula, self.original.terms.get("exercise"))
+        return self._cap.top(exercise, scope) if self._cap else super().on_wall(scope, apply)
+
+    def _read_term(self, key: str, term: Any) -> Coefficient:
+        found = super()._read_term(key, term)
+        if key == "inside" and self._cap and isinstance(found, Formula):
+            found.expression = self._cap.inside(found)
+        return found
 
     def _check_reads(self) -> None:
         """The original has passed. A `Restart.initial` may read t."""

@@ -140,15 +140,19 @@ class StagedMonitor:
     def __init__(self, source: StagedLabels, seed: int):
         self.source, self.rng, equation = source, np.random.default_rng([seed, 3]), source.equation
         self.points = equation.entered(draw_many_inside(equation.original, uniform_points, self._POINTS, self.rng))
+        self._readings, self._latest = count(), 0.0
 
     @np.errstate(all="ignore")
     def read(self, weights: Weights) -> float:
-        """The scaled error, or the least that so few paths could show."""
+        """The scaled error, or the least that so few paths could show. Long paths are walked less often."""
+        if next(self._readings) % max(self.source.staging.in_a_row // 4, 1):
+            return self._latest
         done = walk(self.source.stages(weights), np.tile(self.points, (2, 1)), self.source.staging.longest, self.rng)
         first, second = (done.values() - done.legs[0].standing.values).reshape(2, -1)
         products = first * second
         square = np.nan_to_num(max(products.mean(), products.std() / self._POINTS**0.5), nan=np.inf)
-        return min(math.sqrt(square) / self.source.frame.deviation, _WILD)
+        self._latest = min(math.sqrt(square) / self.source.frame.deviation, _WILD)
+        return self._latest
 
     @np.errstate(all="ignore")
     def check_settled(self, weights: Weights, steps: int) -> None:

@@ -5,28 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from feynkac.estimation.failures import check_jumps
-from feynkac.estimation.simulator import Simulator, simulator_for
+from feynkac.estimation.simulator import Simulator
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
 from feynkac.model.frame import Frame
 from feynkac.model.record import Labels, Staging
 from feynkac.model.restarted_form import RestartedForm, reading_seconds
 from feynkac.networks.pooled import Pooled
-from feynkac.problem.equation import Equation
-from feynkac.problem.events import Calendar
-from feynkac.problem.formula import Coefficient, Formula
 from feynkac.problem.hints import Task
 from feynkac.problem.region import draw_inside
-from feynkac.problem.restarted import Restart, Restarted, reads_age, restarted
+from feynkac.problem.restarted import Restarted, restarted
 from feynkac.problem.sampling import mixed_points, uniform_points
+from feynkac.training.exercise_shape import Probes, has_ridges, restart_for
 from feynkac.training.local_scales import Pilot
 from feynkac.training.plan import Plan, Start, fitted, in_enough_digits, time_steps, within_bounds
-from feynkac.training.probing import over_points
 from feynkac.training.rough_solution import rough_solution
 from feynkac.training.scales import fit_form, frame_of
 from feynkac.training.settings import Settings
@@ -36,6 +31,8 @@ from feynkac.training.symmetry import exchangeable_components
 
 # With `exercise`, a stage takes at most this share of the largest t. Longer ones are noisier.
 _EXERCISE_SHARE = 0.125
+# The carry misses what is lost at a ridge of `exercise`, so there it counts only at the ends of stages.
+_RIDGED_SHARE = 1 / 256
 # A label reads the model after about this share of the longest path. With less, the network's errors add up.
 _REACH, _MOST_IN_A_ROW = 0.25, 32
 # Over the largest t, for a scheme that has a bias. The linear part that they are chosen on may not show it.
@@ -53,7 +50,8 @@ def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.ran
 
 def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
     original, hints, earlier = task.equation, task.hints, cast(RestartedForm | None, start and start.form)
-    restart = earlier.restart if earlier else Restart(reads_age(original), _last_value(original, rng))
+    probes = Probes(original, rng)
+    restart = earlier.restart if earlier else restart_for(probes)
     task = restarted(task, restart)
     equation = cast(Restarted, task.equation)
     kernel, points = stage_kernel(equation, settings.scheme, double), draw_inside(original, mixed_points, 128, rng)
@@ -63,6 +61,9 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     network = start.network if start else sketch(task, settings, pooled)
     steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
     longest, cells = _longest_stage(simulator, points)
+    if "exercise" in equation.terms:
+        share = _RIDGED_SHARE if not restart.cap and has_ridges(probes) else _EXERCISE_SHARE
+        longest = min(longest, share * float(equation.box.high[0]))
     if not simulator.unbiased:
         steps = max(steps, _FEWEST_STEPS * (bias is not None))
     steps = 1 if simulator.unbiased else math.ceil(steps * longest / original.box.high[0] - 1e-6)
@@ -107,8 +108,6 @@ def _longest_stage(simulator: Simulator, points: np.ndarray) -> tuple[float, int
         longest = min(longest, 1.1 * timetable.longest_cell(points))
     if timetable.probed:
         longest /= cells
-    if "exercise" in equation.terms:
-        longest = min(longest, _EXERCISE_SHARE * float(equation.box.high[0]))
     return longest, cells
 
 
@@ -123,37 +122,3 @@ def _frame(equation: Restarted, in_box: Pilot, points: np.ndarray) -> Frame:
         high[part] = np.maximum(ends[1], in_box.points[:, part].max(axis=0))
     low = np.where(box.log & (low <= 0), box.low, low)
     return replace(frame_of(box, in_box), low=tuple(low.tolist()), high=tuple(high.tolist()))
-
-
-def _last_value(equation: Equation, rng: np.random.Generator) -> str | None:
-    """See `Restart.initial`. Of `initial` and a pay that can be had at the very end, one is often the better one
-    everywhere. Their maximum would then round the same kink twice."""
-    document, initial = equation.document, equation.terms["initial"]
-    offers: list[tuple[int, Coefficient, str | None, Calendar | None]] = []
-    if "exercise" in equation.terms:
-        offers.append((1, equation.terms["exercise"], document.equation.exercise, None))
-    for event, entry in zip(equation.events, document.events, strict=True):
-        if event in equation.dated_choices and isinstance(event.pay, Formula) and not event.when and not event.draws:
-            offers.append((event.side, event.pay, cast(str, entry.pay), equation.calendars[event.calendar or 0]))
-    if not offers or not isinstance(initial, Formula):
-        return None
-    (side, pay, text, calendar), parts = offers[0], simulator_for(equation, None, True).parts
-
-    def gain(probe: tuple[Array, Array]) -> Array:
-        point, dynamics = probe[0], parts.dynamics(probe[0])
-        state = dynamics.start + jnp.sqrt(point[0]) * dynamics.noise(dynamics.start, 0.0, probe[1])
-        state += point[0] * dynamics.drift(dynamics.start, 0.0)
-        scope = equation.scope(point, state, dynamics.horizon)
-        found = side * (jnp.reshape(pay(scope), ()) - equation.scalar("initial", scope))
-        if calendar is None:
-            return found
-        waits = calendar.elapsed(calendar.written(point), point[0], 0.0) - point[0]
-        return jnp.where((jnp.abs(waits) <= equation.date_tolerance(point.dtype)).any(), found, -jnp.inf)
-
-    points = uniform_points(equation.box, 512, rng)
-    gains = over_points(gain, (points, rng.standard_normal((len(points), equation.noises))))
-    gains = gains[~np.isnan(gains)]
-    slack = 1e-9 * np.abs(gains[np.isfinite(gains)]).max(initial=1e-3)
-    if np.isinf(gains).any() or (gains <= slack).all():
-        return None
-    return text if (gains >= -slack).all() else f"{'max' if side > 0 else 'min'}({document.equation.initial}, {text})"
