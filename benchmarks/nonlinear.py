@@ -11,6 +11,7 @@ import numpy as np
 import QuantLib as ql
 from events import count, drawn
 from harness import by_row, rms
+from scipy.optimize import brentq
 
 import feynkac
 
@@ -74,14 +75,19 @@ def show_rows(name, model, inputs, truth, strike):
 
 def boundary_figures(model, inputs):
     """Greeks 3% to either side of the put's true exercise boundary, and how far the model's own is off."""
+
+    def time_value(x, at, less):
+        return solutions.american(x=x, **at) - (1 - x) - less
+
     found = {"boundary": [], "delta": [], "gamma": [], "gamma_inside": []}
     for t, vol, rate, dividend in zip(*(inputs[key] for key in ("t", "vol", "rate", "dividend")), strict=True):
         at = {"t": t, "vol": vol, "rate": rate, "dividend": dividend, "call": 0}
         price, spots = partial(solutions.american, **at), np.linspace(0.7, 1, 601)
         if t < 0.1 or price(x=0.725) > 0.275 + 1e-7:
             continue
-        coarse = len(spots) - 1 - 10 * np.argmax([price(x=x) < 1 - x + 2e-7 for x in spots[::-10]])
-        edge = next(x for x in spots[coarse:] if price(x=x) > 1 - x + 2e-7)
+        # The time value rises as a square from the boundary, where QuantLib's own noise would hide it.
+        near, far = (brentq(time_value, 0.7, 1.1, (at, level)) for level in (2e-5, 8e-5))
+        edge = 2 * near - far
         down, here, up = (price(x=1.03 * edge + bump) for bump in (-1e-3, 0, 1e-3))
         found["boundary"].append(spots[np.argmin(model.exercises(x=spots, **at))] - edge)
         found["delta"].append(model.derivative("x")(x=1.03 * edge, **at) - (up - down) / 2e-3)

@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 
+import browser
 import jax
 import nonlinear_solutions as solutions
 import numpy as np
@@ -12,6 +13,7 @@ from harness import by_row
 
 import feynkac
 from feynkac import FeynkacError
+from feynkac.market.products import product_for
 
 AT = {"t": 1.0, "vol": 0.3, "rate": 0.08}
 # By bisection on QuantLib's prices.
@@ -125,6 +127,22 @@ def test_plots_mark_where_to_exercise(model):
     assert x[np.nanargmax(t)] == pytest.approx(BOUNDARY, abs=0.015)
 
 
+def test_so_does_the_page(model):
+    explorer = feynkac.explore(model)
+    try:
+        with browser.chromium() as chromium:
+            page = browser.visit(chromium, explorer.url)
+            page.get_by_text("Pink marks where to exercise").wait_for()
+            stretch = browser.drawn(page, "exercise")
+    finally:
+        explorer.stop()
+    assert stretch["start"] == [0.6]
+    assert model.exercises(t=0.5, x=stretch["end"][0] + np.array([-0.005, 0.005]), vol=0.3, rate=0.07).tolist() == [
+        1,
+        0,
+    ]
+
+
 def test_the_analyses_and_the_ecosystem_take_it(model):
     x = np.linspace(0.85, 1.2, 8)
     prices = [solutions.american(x=each, **AT) for each in x]
@@ -134,6 +152,18 @@ def test_the_analyses_and_the_ecosystem_take_it(model):
     assert spread.mean == pytest.approx(solutions.american(x=1, **AT), abs=3e-4)
     assert jax.grad(lambda x: model.function(x=x, **AT))(0.65) == -1
     assert pickle.loads(pickle.dumps(model))(x=0.9, **AT) == model(x=0.9, **AT)
+
+
+def test_training_goes_on_over_wider_ranges(model):
+    wider = feynkac.train(put(state={"x": [0.6, 1.5]}), start=model, steps=600)
+    assert wider(x=1.45, **AT) == pytest.approx(solutions.american(x=1.45, **AT), abs=5e-4)
+
+
+def test_market_does_not_take_a_nonlinear_copy_for_its_own_product():
+    data = feynkac.load_problem("black-scholes").to_dict()
+    data["equation"]["source"] = "u^2"
+    with pytest.raises(FeynkacError, match="none of them"):
+        product_for(feynkac.Problem.from_dict(data))
 
 
 @pytest.mark.parametrize(

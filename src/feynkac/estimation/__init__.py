@@ -9,4 +9,7 @@ Each way in which a mean can be further off than its noise has one module that l
 - `bias`: what finer steps would still change.
 - `tails`: a mean that rests on paths that are seldom or never drawn. `importance` then draws those on purpose.
 - `blind_spots` and `failed_search`: bounds on what no path has seen.
+
+An equation that reads its own solution is simulated in `stages`, at whose ends a model is read. `walks` string them
+together, for training labels and for the `bracket`.
 """

@@ -18,8 +18,9 @@ from feynkac.problem.sampling import mixed_points
 from feynkac.training.probing import over_points
 
 _POINTS, _STATES = 128, 32
-# In deviations over the largest t, the two steps over which curvatures are compared.
-_WIDE, _NARROW = 0.16, 0.02
+_ON_A_LINE = 129
+# Of the lines. Fewer may have come near a singularity that paths do not reach.
+_FEWEST_RIDGED = 0.02
 
 
 class Probes:
@@ -40,7 +41,7 @@ class Probes:
 
         around = jax.vmap(at, (None, 0, 0))
         return over_points(
-            lambda given: around(given[0], given[1], np.linspace(0, 3, _STATES)), (self._points, self._normals)
+            lambda given: around(given[0], given[1], jnp.linspace(0, 3, _STATES)), (self._points, self._normals)
         )
 
 
@@ -113,11 +114,13 @@ def has_ridges(probes: Probes) -> bool:
     """Whether `exercise` has a jump or a concave kink, where its curvature grows as it is read more closely."""
     equation = probes.equation
 
-    def curvatures(point: Point, state: State, move: State) -> Array:
-        def pay(step: float) -> Array:
+    def along_line(point: Point, state: State, move: State) -> Array:
+        def pay(step: Array) -> Array:
             return equation.scalar("exercise", equation.scope(point, state + step * move, point[0] / 2))
 
-        return jnp.stack([*((pay(h) + pay(-h) - 2 * pay(0)) / h**2 for h in (_WIDE, _NARROW)), pay(0)])
+        return jax.vmap(pay)(jnp.linspace(-1, 1, _ON_A_LINE))
 
-    wide, narrow, pays = np.moveaxis(np.nan_to_num(probes.read(curvatures), posinf=0, neginf=0), -1, 0)
-    return bool(narrow.min() < 3 * min(wide.min(), 0) - 1e-3 * pays.std())
+    lines = probes.read(along_line)[:, : _STATES // 3].reshape(-1, _ON_A_LINE)
+    lines = lines[np.isfinite(lines).all(axis=1)]
+    narrow, wide = (np.diff(lines[:, ::step], 2).min(axis=1, initial=0) / step**2 for step in (1, 8))
+    return bool((narrow < 3 * wide - 1e-6 * np.ptp(lines, axis=1)).sum() > _FEWEST_RIDGED * len(lines))

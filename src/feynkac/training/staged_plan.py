@@ -54,8 +54,9 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     restart = earlier.restart if earlier else restart_for(probes)
     task = restarted(task, restart)
     equation = cast(Restarted, task.equation)
-    kernel, points = stage_kernel(equation, settings.scheme, double), draw_inside(original, mixed_points, 128, rng)
-    simulator, points = kernel.simulator, equation.entered(points)
+    # By the scheme's name, as the labels will ask for it, so that it is compiled once.
+    kernel = stage_kernel(equation, simulator_for(equation, settings.scheme, double).scheme.name, double)
+    simulator, points = kernel.simulator, equation.entered(draw_inside(original, mixed_points, 128, rng))
     check_jumps(simulator, points)
     pooled = 0 if start or hints.gives_form else exchangeable_components(equation, rng)
     network = start.network if start else sketch(task, settings, pooled)

@@ -28,7 +28,7 @@ class StagedReference:
         self.model, self.seconds, self.walker = model, seconds, Walker(model, rng)
 
     def at(self, drawn: Points, deadline: float) -> tuple[Reference, Bracketing | None]:
-        """With choices to stop, each value is that end of a bracket which is farther from the model."""
+        """Each value is that end of a bracket which is farther from the model."""
         walker, points = self.walker, drawn.points
         effort = self._effort(points)
         started, paths = time.perf_counter(), walker.paths(points, _ROUND, effort)
@@ -37,9 +37,11 @@ class StagedReference:
         bracket, nothing = walker.bracket(paths), np.zeros(len(points))
         values, bias = self.model.evaluate(points), np.full(len(points), (self.model.training.labels.bias or 0) ** 2)
         farther = np.where(values < bracket.u, bracket.high, bracket.low)
-        reference = Reference(farther, bracket.noise.max(axis=0), bias, nothing)
         if not walker.equation.has_choices:
-            return reference, None
+            return Reference(
+                farther, np.hypot(bracket.noise.max(axis=0), bracket.high - bracket.low), bias, nothing
+            ), None
+        reference = Reference(farther, bracket.noise.max(axis=0), bias, nothing)
         lower, upper, values = (each[drawn.kinds == "uniform"] for each in (*bracket.limits, values))
         misses = np.maximum(np.maximum(lower - values, values - upper) - 1e-6 * np.abs(values), 0)
         return reference, Bracketing(float(np.mean(upper - lower)), float(np.mean(misses == 0)), rms(misses))

@@ -26,7 +26,7 @@ def _equation(problem: Problem) -> dict[str, Any]:
     return {
         "states": list(problem.equation.states),
         "inputs": {name: len(input.shape) for name, input in problem.box.inputs.items()},
-        "formulas": {key: spelt(term) for key, term in problem.equation.terms.items()},
+        "formulas": {key: spelt(term) for key, term in (problem.equation.terms | problem.equation.reaction).items()},
         "events": len(problem.equation.events),
         "starts": {name: spelt(start) for name, start in problem.equation.starts.items()},
     }
