@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from feynkac.estimation.failures import check_jumps
-from feynkac.estimation.simulator import Simulator
+from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
 from feynkac.model.frame import Frame
