@@ -9,7 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from feynkac.cores import in_parallel
+from feynkac.cores import WORKERS, in_parallel
 from feynkac.errors import NumericalError
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
@@ -66,8 +66,8 @@ class StagedLabels:
         seconds = (labels.paths + staging.midway) * reading_seconds(plan.network)
         wanted = max(min(_MOST_STEPS * self.batch, _MOST_SECONDS / seconds), self.batch)
         self._paths = 256 if wanted >= 512 * staging.in_a_row else 128
-        self._jobs = 2 * math.ceil(wanted / (2 * self._paths * staging.in_a_row))
-        self.batches = self._jobs * self._paths * staging.in_a_row // self.batch
+        self._walks = 2 * math.ceil(wanted / (2 * self._paths * staging.in_a_row))
+        self.batches = self._walks * self._paths * staging.in_a_row // self.batch
         self.steps = self.batches * _PASSES
         """Optimiser steps that one chunk serves."""
 
@@ -77,8 +77,10 @@ class StagedLabels:
     def chunk(self, weights: Weights, seed: int, number: int, rank: int = 0) -> Chunk:
         """With leading axes `[steps, batch]`."""
         stages, rng = self.stages(weights), np.random.default_rng([seed, 1, number, rank])
-        half = self._jobs // 2
-        jobs = in_parallel(lambda job: self._labelled(stages, half, [seed, 5, number, rank, job]), range(2))
+        shares = [len(share) for share in np.array_split(range(self._walks), min(WORKERS, self._walks))]
+        jobs = in_parallel(
+            lambda job: self._labelled(stages, shares[job], [seed, 5, number, rank, job]), range(len(shares))
+        )
         points, values, masses = map(np.concatenate, zip(*jobs, strict=True))
         if (wild := ~(np.abs(values - self.frame.mean) < _WILD * self.frame.deviation)).any():
             where = self.equation.box.describe(points[wild.argmax()])

@@ -40,8 +40,8 @@ _FEWEST_STEPS = 16
 _PILOT = 256
 # A label's paths. Their noise falls fastest where they have few dimensions, which is also where a model is cheap.
 _NODES, _NODES_IF_CHEAP, _CHEAP_SECONDS = 16, 32, 1.5e-6
+# For each of those.
 _MOST_CHEAP_PATHS = 16
-"""For each of those."""
 
 
 def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
@@ -49,7 +49,7 @@ def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.ran
 
 
 def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
-    original, hints, earlier = task.equation, task.hints, cast(RestartedForm | None, start and start.form)
+    original, earlier = task.equation, cast(RestartedForm | None, start and start.form)
     probes = Probes(original, rng)
     restart = earlier.restart if earlier else restart_for(probes)
     task = restarted(task, restart)
@@ -58,16 +58,13 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     kernel = stage_kernel(equation, simulator_for(equation, settings.scheme, double).scheme.name, double)
     simulator, points = kernel.simulator, equation.entered(draw_inside(original, mixed_points, 128, rng))
     check_jumps(simulator, points)
-    pooled = 0 if start or hints.gives_form else exchangeable_components(equation, rng)
+    pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
     network = start.network if start else sketch(task, settings, pooled)
+
+    ridged = "exercise" in equation.terms and not restart.cap and has_ridges(probes)
+    longest, cells = _longest_stage(simulator, points, ridged)
     steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
-    longest, cells = _longest_stage(simulator, points)
-    if "exercise" in equation.terms:
-        share = _RIDGED_SHARE if not restart.cap and has_ridges(probes) else _EXERCISE_SHARE
-        longest = min(longest, share * float(equation.box.high[0]))
-    if not simulator.unbiased:
-        steps = max(steps, _FEWEST_STEPS * (bias is not None))
-    steps = 1 if simulator.unbiased else math.ceil(steps * longest / original.box.high[0] - 1e-6)
+    steps = _steps_of_a_stage(simulator, max(steps, _FEWEST_STEPS * (bias is not None)), longest)
 
     stages = Stages(kernel, None, Fanning(steps, 0, 0, 0, False))
     draw = partial(path_points, stages, longest, mixed_points)
@@ -79,28 +76,36 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
     form = RestartedForm(within_bounds(inner, original), restart, "exercise" in equation.terms)
     network = fitted(network, task, form)
 
-    depth = max(cells, original.box.high[0] / longest) + np.quantile(rough.reaction_stages, 0.9)
-    in_a_row = int(np.clip(round(_REACH * depth), 1 + equation.has_choices, _MOST_IN_A_ROW))
-    shortest = float(original.box.high[0] / (4 * rough.reaction_stages.max() + 16))
-    usual = _NODES_IF_CHEAP if reading_seconds(network) < _CHEAP_SECONDS else _NODES
-    nodes = 2 ** round(math.log2(max(hints.paths or usual, 4)))
-    midway = nodes if form.exercises else max(nodes // 4, 2) * equation.reacts
-    # The cheap paths cost about half as much as reading the model does.
-    ratio = reading_seconds(network) / (2 * steps * simulator.seconds)
-    staging = Staging(
-        longest,
-        shortest,
-        in_a_row,
-        midway,
-        nodes * 2 ** int(np.clip(math.log2(ratio), 0, math.log2(_MOST_CHEAP_PATHS))),
-    )
+    nodes, midway, cheap = _paths_of_a_stage(task, reading_seconds(network), steps * simulator.seconds)
+    shortest, in_a_row = _stages_of_a_path(equation, longest, cells, rough.reaction_stages)
+    staging = Staging(longest, shortest, in_a_row, midway, cheap)
     labels = Labels(simulator.scheme.name, steps, nodes, double, bias, staging=staging)
-    batch, rate = batch_and_rate(task, settings, network)
-    usual_size = None if hints.gives_form else float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) or None
-    return Plan(labels, network, form, batch, rate, usual_size)
+    usual_size = float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) * (not task.hints.gives_form) or None
+    return Plan(labels, network, form, *batch_and_rate(task, settings, network), usual_size)
 
 
-def _longest_stage(simulator: Simulator, points: np.ndarray) -> tuple[float, int]:
+def _steps_of_a_stage(simulator: Simulator, over_largest_t: int, longest: float) -> int:
+    return 1 if simulator.unbiased else math.ceil(over_largest_t * longest / simulator.equation.box.high[0] - 1e-6)
+
+
+def _paths_of_a_stage(task: Task, reading: float, path: float) -> tuple[int, int, int]:
+    """The nodes, midway and cheap ones of a `Fanning`, from the seconds that a reading and a path take."""
+    usual = _NODES_IF_CHEAP if reading < _CHEAP_SECONDS else _NODES
+    nodes = 2 ** round(math.log2(max(task.hints.paths or usual, 4)))
+    midway = nodes if "exercise" in task.equation.terms else max(nodes // 4, 2) * task.equation.reacts
+    # The cheap paths cost about half as much as reading the model does.
+    return nodes, midway, nodes * 2 ** int(math.log2(np.clip(reading / (2 * path), 1, _MOST_CHEAP_PATHS)))
+
+
+def _stages_of_a_path(equation: Restarted, longest: float, cells: int, for_reaction: np.ndarray) -> tuple[float, int]:
+    """The least time that a reaction may make of one, and how many a training path makes in a row."""
+    largest_t = float(equation.box.high[0])
+    depth = max(cells, largest_t / longest) + np.quantile(for_reaction, 0.9)
+    in_a_row = int(np.clip(round(_REACH * depth), 1 + equation.has_choices, _MOST_IN_A_ROW))
+    return largest_t / float(4 * for_reaction.max() + 16), in_a_row
+
+
+def _longest_stage(simulator: Simulator, points: np.ndarray, ridged: bool) -> tuple[float, int]:
     """Also the most stretches that dates and switches cut a path into."""
     equation, timetable = simulator.equation, simulator.timetable
     cells, longest = int(timetable.fewest_steps(points).max()), float(equation.box.high[0])
@@ -109,6 +114,8 @@ def _longest_stage(simulator: Simulator, points: np.ndarray) -> tuple[float, int
         longest = min(longest, 1.1 * timetable.longest_cell(points))
     if timetable.probed:
         longest /= cells
+    if "exercise" in equation.terms:
+        longest = min(longest, (_RIDGED_SHARE if ridged else _EXERCISE_SHARE) * float(equation.box.high[0]))
     return longest, cells
 
 
