@@ -63,6 +63,16 @@ def test_a_solution_that_blows_up_gives_no_model(t, message, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+def test_a_model_near_the_wrong_solution_is_not_trusted():
+    """Errors ahead of this front grow until u is 1 there, which solves the equation as well as the true 0 does."""
+    problem, solution = fisher(10, source="10 * u * (1 - u)")
+    model, (t, x) = feynkac.train(problem, steps=900), np.meshgrid([0.5, 1.5], [0, 3, 6])
+    found = feynkac.simulate(model, t=t, x=x)
+    assert np.abs(model(t=t, x=x) - solution(t, x)).max() > 0.1
+    assert (np.abs(found.u - solution(t, x)) <= 4 * found.stderr + 1e-5).all()
+    assert model.accuracy.rms_error > 0.5
+
+
 def test_a_front_that_magnifies_errors_a_billion_times_does_not_settle(tmp_path):
     with pytest.raises(NumericalError, match="does not settle"):
         feynkac.train(fisher(10, source="10 * u * (1 - u)")[0], steps=1000, output=tmp_path / "model")

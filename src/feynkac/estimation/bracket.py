@@ -63,6 +63,12 @@ class Bracket(NamedTuple):
         low, high = ends.mean(axis=2)
         return cls(low, high, ends.std(axis=2, ddof=1) / count**0.5, count)
 
+    def within(self, least: float, most: float) -> "Bracket":
+        """Where u is known to lie, if the paths leave it in doubt beyond that."""
+        vague = self.high - self.low > most - least
+        low, high = np.where(vague, least, self.low), np.where(vague, most, self.high)
+        return Bracket(low, high, np.where(vague, 0.0, self.noise), self.paths)
+
     @property
     def limits(self) -> np.ndarray:
         """`[2, points]`, with the noise."""

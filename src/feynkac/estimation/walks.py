@@ -17,6 +17,8 @@ from feynkac.simulation.dates import Points
 
 # A stage spans at most this share of the time in which a reaction changes u by a factor of e.
 REACTION_SHARE = 0.5
+# An error is followed up to this many times the largest value. That keeps what is said of a hopeless model finite.
+_HOPELESS = 10
 # On a longer training path nearly all points would lie on dates, so this share of its stages ends between them.
 _FEW_IN_A_ROW, _BETWEEN_DATES = 3, 0.3
 
@@ -99,13 +101,21 @@ class Walk:
     def curvatures(self) -> list[np.ndarray]:
         """For each leg, how much the reaction is off from having been taken as linear in the error.
 
-        By Kantorovich's theorem on Newton's method, the true error is at most twice the one that is found.
+        That error is taken as twice the one that is found, as in Kantorovich's theorem, plus all that is in doubt by
+        then. So doubt feeds on itself where the model may be near another solution than the true one.
         """
-        found = []
-        for leg, errors in zip(self.legs, self.errors(), strict=True):
-            rates = self.stages.growth(leg.stage.points, leg.standing.values + 2 * errors, leg.draws)[0]
-            found.append(leg.stage.lengths * np.abs(rates - leg.rates - leg.slopes * 2 * errors))
-        return found
+        doubts, found = np.zeros(self.count), []
+        for leg, errors in zip(self.legs[::-1], self.errors()[::-1], strict=True):
+            values, lengths = leg.standing.values, leg.stage.lengths
+            ahead = np.where(leg.goes_on, leg.end.weight * doubts[leg.paths], 0.0)
+            reach, misses = np.minimum(2 * np.abs(errors) + ahead, _HOPELESS * np.abs(values).max()), []
+            for change in (reach, -reach):
+                rates = self.stages.growth(leg.stage.points, values + change, leg.draws)[0]
+                misses.append(np.abs(rates - leg.rates - leg.slopes * change))
+            # A reaction need not exist on both sides.
+            found.append(lengths * np.fmax(misses[0], misses[1]))
+            doubts[leg.paths] = ahead * np.exp(lengths * leg.slopes) + found[-1]
+        return found[::-1]
 
 
 def walk(

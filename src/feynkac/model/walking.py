@@ -93,7 +93,10 @@ class Walker:
         found = Bracket.of(paths, self.kernel.simulator.order)
         if not np.isfinite(found.stderr).all():
             raise NumericalError("corrections to this model grow without bound: the solution blows up")
-        return found
+        frame = self.model.form.frame
+        return found.within(
+            -np.inf if frame.least is None else frame.least, np.inf if frame.most is None else frame.most
+        )
 
     def estimate(
         self, points: np.ndarray, paths: int | None, tolerance: float | None, place: Callable[[int], str]

@@ -138,6 +138,8 @@ class StagedMonitor:
     _FEWEST_STEPS = 1000
     # What a step of Newton's method leaves in doubt, over the size of u.
     _UNSETTLED = 3.0
+    # Of the points. Below it the report speaks for them, and a solution with both bounds cannot have blown up.
+    _SHARE, _SHARE_IF_BOUNDED = 0.01, 0.1
 
     def __init__(self, source: StagedLabels, seed: int):
         self.source, self.rng, equation = source, np.random.default_rng([seed, 3]), source.equation
@@ -166,7 +168,8 @@ class StagedMonitor:
         done = walk(source.stages(weights), np.tile(points, (4, 1)), source.staging.longest, self.rng)
         doubts = np.median((done.values(extra=done.curvatures()) - done.values()).reshape(4, -1), axis=0)
         sizes = source.frame.deviation + np.abs(done.legs[0].standing.values[: len(points)] - source.frame.mean)
-        if (unsettled := ~(doubts < self._UNSETTLED * sizes)).any():
+        unsettled, bounded = ~(doubts < self._UNSETTLED * sizes), None not in (source.frame.least, source.frame.most)
+        if unsettled.mean() > (self._SHARE_IF_BOUNDED if bounded else self._SHARE):
             where = equation.box.describe(points[unsettled][points[unsettled, 0].argmin()])
             raise NumericalError(
                 f"training does not settle at {where}, so no model was saved: the solution blows up there, or small "
