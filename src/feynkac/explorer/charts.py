@@ -143,7 +143,7 @@ class Map(Chart):
             self._walls.data = {"xs": beyond.fill_data.xs, "ys": beyond.fill_data.ys}
         else:
             _update(self._walls, xs=np.zeros(0), ys=np.zeros(0))
-        x, y = view.exercise_boundary(mesh, view.stops(points)).T
+        x, y = view.exercise_boundary(points, gaps.shape).T
         _update(self._boundary, x=x, y=y)
         columns = [view.column(0), view.column(1)]
         self.table = {view.box.columns[column]: points[:, column] for column in columns} | {view.quantity: values}

@@ -87,7 +87,7 @@ def _surface(view: View, compare: str | None) -> Figure:
     points, mesh = view.grid(81)
     panels = [("model", mesh, view.values(points))]
     gaps, (low, high), levels = view.gaps(points), view.ends(panels[0][2]), view.levels(panels[0][2])
-    boundary = view.exercise_boundary(mesh, view.stops(points)) if view.is_smooth else np.zeros((0, 2))
+    boundary = view.exercise_boundary(points, mesh[0].shape) if view.is_smooth else np.zeros((0, 2))
     if compare:
         points, coarse = view.grid(81 if compare == "exact" else 11)
         if compare == "exact":

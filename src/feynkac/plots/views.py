@@ -8,7 +8,6 @@ import numpy as np
 from contourpy import contour_generator
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from scipy.ndimage import gaussian_filter
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.model.model import Model
@@ -16,6 +15,8 @@ from feynkac.names import derivative_name
 from feynkac.problem.box import Box
 from feynkac.problem.near_events import dates_at
 from feynkac.problem.region import wall_gaps
+
+_HALVINGS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +126,22 @@ class View:
     def stretches_beyond_walls(self, points: np.ndarray) -> np.ndarray:
         return self.stretches(points, ~(self.gaps(points) > 0))
 
-    def exercise_boundary(self, mesh: list[np.ndarray], stops: np.ndarray) -> np.ndarray:
-        """`[points, 2]` of its lines over a grid, with NaN between them."""
-        # A mean over neighbours takes the steps out of a boundary that is known only on the grid.
-        share = gaussian_filter(stops.reshape(mesh[0].shape).astype(float), 0.8, mode="nearest")
-        (lines,) = contour_generator(mesh[0], mesh[1], share, line_type="ChunkCombinedNan").lines(0.5)[0]
-        return np.zeros((0, 2)) if lines is None else np.asarray(lines)
+    def exercise_boundary(self, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """`[vertices, 2]` of its lines over a grid of this shape, with NaN between them."""
+        stops, grid = self.stops(points).reshape(shape), points.reshape(*shape, -1)
+        (lines,) = contour_generator(z=stops.astype(float), line_type="ChunkCombinedNan").lines(0.5)[0]
+        if lines is None:
+            return np.zeros((0, 2))
+        # Each vertex lies between two points of the grid, where bisection finds it.
+        found = np.array(lines)
+        drawn = np.isfinite(found[:, 0])
+        first, second = (tuple(rounded(found[drawn]).astype(int).T[::-1]) for rounded in (np.floor, np.ceil))
+        near, far = grid[first], grid[second]
+        for _ in range(_HALVINGS):
+            alike = (self.stops(middle := (near + far) / 2) == stops[first])[:, None]
+            near, far = np.where(alike, middle, near), np.where(alike, far, middle)
+        found[drawn] = ((near + far) / 2)[:, [self.column(0), self.column(1)]]
+        return found
 
     def dates(self, axis: int) -> np.ndarray:
         """Those of events, if this axis is t."""
