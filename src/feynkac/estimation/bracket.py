@@ -1,4 +1,4 @@
-"""u from whole paths that read a model, with an error that holds however wrong that model is.
+"""u from whole paths that read a model, with an error that grows as that model gets worse.
 
 With choices to stop, the model's rule gives one end of a bracket, and its martingale the other (Rogers 2002; Andersen
 and Broadie 2004). With a reaction, the paths make one step of Newton's method, and what that leaves is measured.

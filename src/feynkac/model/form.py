@@ -56,7 +56,7 @@ def later(task: Task, form: Form, network: Network, weights: Weights, point: Poi
     equation, reading = task.equation, form.read(task, point)
     outputs = network(weights, reading.features.astype(weights["first"].dtype))
     value = form.frame.bounded(form.combine(task, point, reading, outputs.astype(point.dtype)))
-    return or_boundary(equation, equation.scope(point, equation.start(point), 0.0), value)
+    return _or_boundary(equation, equation.scope(point, equation.start(point), 0.0), value)
 
 
 def with_final(equation: Equation, point: Point, value: Scalar) -> Scalar:
@@ -64,12 +64,12 @@ def with_final(equation: Equation, point: Point, value: Scalar) -> Scalar:
     if not knows_initial(equation):
         return value
     scope = anchor_scope(equation, point)
-    final = or_boundary(equation, scope, equation.final(scope))
+    final = _or_boundary(equation, scope, equation.final(scope))
     exactly = jax.lax.stop_gradient(final) + (value - jax.lax.stop_gradient(value))
     return jnp.where((point[0] == 0) & jnp.isfinite(final), exactly, value)
 
 
-def or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
+def _or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
     if "inside" not in equation.terms:
         return value
     return jnp.where(equation.is_inside(scope), value, equation.scalar("boundary", scope))

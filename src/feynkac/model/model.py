@@ -190,11 +190,8 @@ class Model:
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `evaluate`, with points outside the box treated as asked. Also the simulated ones' standard errors."""
         admitted, beyond = self._admitted(points, outside, place)
-        results, stderr, rows = (
-            self.evaluate(admitted, *positions),
-            np.full(len(points), np.nan),
-            np.flatnonzero(beyond),
-        )
+        results, stderr = self.evaluate(admitted, *positions), np.full(len(points), np.nan)
+        rows = np.flatnonzero(beyond)
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
             from feynkac.model.simulating import simulate_model

@@ -32,7 +32,7 @@ def simulate(
     95% bound on sampling noise and time-step bias together. Inputs come by name or as a table, as for a model.
 
     An equation that reads its own solution takes a model, and far fewer paths, each of which branches. The stated
-    error holds however wrong that model is.
+    error grows as that model gets worse.
     """
     if not isinstance(source, Problem | Model):
         raise FeynkacError(f"simulate takes a Problem or a Model, not {type(source).__name__}")
