@@ -35,11 +35,15 @@ def _as_array(column: Any) -> np.ndarray:
     return column.to_numpy()
 
 
-def indexed_like(table: Table, results: np.ndarray, names: Sequence[str]) -> Any:
+def is_pandas(table: Table) -> bool:
+    return "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
+
+
+def indexed_like(table: Any, results: np.ndarray, names: Sequence[str]) -> Any:
     """For a pandas frame, one result for each row as a Series on its index, and one for each name as a frame."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(table, pandas.DataFrame):
+    if not is_pandas(table):
         return results
+    pandas = sys.modules["pandas"]
     if len(names) == 1 and results.shape == (len(table),):
         return pandas.Series(results, table.index, name=names[0])
     if results.shape == (len(table), len(names)):

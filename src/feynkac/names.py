@@ -29,6 +29,11 @@ def split_names(names: str | Sequence[str]) -> list[str]:
     return [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
 
 
-def derivative_name(columns: Sequence[str]) -> str:
+def by_output(name: str, shape: tuple[int, ...]) -> list[str]:
+    """The name alone, or name_0, name_1 and so on if u has this shape."""
+    return [f"{name}_{number}" for number in range(shape[0])] if shape else [name]
+
+
+def derivative_name(columns: Sequence[str], u: str = "u") -> str:
     """u, du_dx or d2u_dx_dy."""
-    return "_d".join([("u", "du", "d2u")[len(columns)], *columns])
+    return "_d".join([("", "d", "d2")[len(columns)] + u, *columns])

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from feynkac.analysis.diagnosis import IGNORANCE, diagnose, lack_of_fit
 from feynkac.analysis.fitting import Fit, solution_for
 from feynkac.analysis.posterior import Posterior, require_sampler, sample_posterior
+from feynkac.analysis.several import OutputFit, balanced_fit
 from feynkac.arrays import as_numbers, rms
 from feynkac.display import Block, Displayed
 from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.frames import Table, as_mapping
 from feynkac.model.model import Model
-from feynkac.names import match_names, split_names
+from feynkac.names import by_output, match_names, split_names
 from feynkac.options import check_whole
 
 log = logging.getLogger("feynkac")
@@ -53,6 +54,8 @@ class Calibration(Displayed):
     residuals: np.ndarray
     """Observed less fitted."""
     posterior: Posterior | None
+    outputs: dict[str, OutputFit] = field(default_factory=dict, kw_only=True)
+    """Of several outputs, those that are observed. The three figures above are then in units of each one's scale."""
 
     def blocks(self) -> list[Block]:
         rows = [["", "value", "stderr", "from the model"]]
@@ -63,6 +66,11 @@ class Calibration(Displayed):
         if self.rmse_simulated is not None:
             misses += f"; by simulation {self.rmse_simulated:.4g}, with a noise of {self.simulation_noise:.2g}"
         parts: list[Block] = [rows, misses]
+        if self.outputs:
+            each = [
+                [name, f"{o.observations:,}", f"{o.rmse:.4g}", f"{o.scale:.2g}"] for name, o in self.outputs.items()
+            ]
+            parts[1:] = [[["", "observations", "RMSE", "scale"], *each], f"In units of each scale: {misses}"]
         if self.posterior:
             rows = [["posterior", "mean", "sd", "2.5%", "97.5%", "R-hat", "ESS"]]
             for name, m in self.posterior.parameters.items():
@@ -95,6 +103,7 @@ def calibrate(  # type: ignore[misc]
 ) -> Calibration | dict[Any, Calibration]:
     """Fit inputs to the table's `u`, weighted by its `sd` if it has one.
 
+    With several outputs, the columns are `u_0`, `sd_0` and so on, and NaN stands where one is not observed.
     `fit` names inputs or columns; by default they are the parameters that the table and `at` lack. With
     `group`, each value of that column is a data set of its own, and the result is a dict. `check` simulates
     at the fitted parameters. `place` words a row's position in messages.
@@ -115,26 +124,30 @@ def calibrate(  # type: ignore[misc]
             raise FeynkacError(f"two columns are named {name}")
         return table[list(table)[matched.index(name)]] if name in matched else None
 
-    if column("u") is None:
-        raise FeynkacError("the table has no column u with the observed values")
     points = box.gather(known | {box.columns[i]: box.low[i] for i in positions})
-    observed, sd = (as_numbers("u", column("u")), None if column("sd") is None else as_numbers("sd", column("sd")))
     try:
-        points = np.broadcast_to(points, (observed.size, len(box.columns)))
-        sd = None if sd is None else np.broadcast_to(sd, observed.size)
-        observed = observed.reshape(max(observed.shape, default=1))
+        observed, sd = _of_outputs(model, column, place) if model.shape else _of_u(model, column)
+        points = np.broadcast_to(points, (len(observed), len(box.columns)))
+    except FeynkacError:
+        raise
     except ValueError as error:
         raise FeynkacError("the table's columns must be lists of one length") from error
     if not observed.size:
         raise FeynkacError("the table has no rows")
-    if sd is not None and (sd <= 0).any():
-        raise FeynkacError(f"{place(int(sd.argmin()))}: sd must be above 0, not {sd.min():g}")
+    if sd is not None and (bad := sd <= 0).any():
+        raise FeynkacError(f"{place(int(bad.nonzero()[0][0]))}: sd must be above 0, not {sd[bad][0]:g}")
     for row, position in np.argwhere(box.outside(points))[:1]:
         raise FeynkacError(f"{place(row)}: {box.complain(points[row], position)}")
     starts = default_starts(len(positions)) if starts is None else check_whole("starts", starts, 1, 1000)
     check_whole("seed", seed, 0)
 
     def solve(rows: Any) -> Calibration:
+        if model.shape:
+            given = points[rows], observed[rows], None if sd is None else sd[rows]
+            if not np.isfinite(observed[rows]).any():
+                raise FeynkacError(f"{place(np.arange(len(observed))[rows][0])}: no output is observed in its rows")
+            data, optima, scales = balanced_fit(model, *given, positions, lambda fit: fit.solve(starts, seed))
+            return _by_output(judge(data, optima, seed, check, posterior), observed[rows], scales)
         data = Fit(
             solution_for(model, model.measured().typical_error),
             points[rows],
@@ -157,6 +170,54 @@ def calibrate(  # type: ignore[misc]
             raise FeynkacError(f"{place(row)}, column {group}: the cell is empty")
         members.setdefault(key.item() if isinstance(key, np.generic) else key, []).append(row)
     return {key: solve(rows) for key, rows in members.items()}
+
+
+def _of_u(model: Model, column: Callable[[str], Any]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The observations and their sd."""
+    name = "u" if column(model.quantity) is None else model.quantity
+    if column(name) is None:
+        raise FeynkacError("the table has no column u with the observed values")
+    observed = as_numbers(name, column(name))
+    sd = None if column("sd") is None else np.broadcast_to(as_numbers("sd", column("sd")), observed.size)
+    return observed.reshape(max(observed.shape, default=1)), sd
+
+
+def _of_outputs(
+    model: Model, column: Callable[[str], Any], place: Callable[[int], str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The same as `[rows, outputs]`, with NaN where an output is not observed."""
+
+    def read(name: str) -> np.ndarray | None:
+        columns = [column(each) for each in by_output(name, model.shape)]
+        if all(each is None for each in columns):
+            return None if column(name) is None else np.array(column(name), float, ndmin=2)
+        columns = [np.ma.filled(np.ma.asarray(np.nan if each is None else each, float), np.nan) for each in columns]
+        return np.column_stack(np.broadcast_arrays(*columns))
+
+    observed, sd = read("u"), read("sd")
+    if observed is None or observed.shape[1:] != model.shape or np.ndim(column("u")) == 1:
+        names = abridge(by_output("u", model.shape))
+        raise FeynkacError(f"this model has {model.shape[0]} outputs, so name the observed columns {names}")
+    if sd is not None:
+        sd = np.broadcast_to(sd.T if np.ndim(column("sd")) == 1 else sd, observed.shape)
+    faults = np.isinf(observed) | (~np.isnan(observed) & (False if sd is None else ~np.isfinite(sd)))
+    for row, number in np.argwhere(faults)[:1]:
+        raise FeynkacError(f"{place(row)}: u_{number} must be finite and have an sd_{number}, if any output has an sd")
+    return observed, sd
+
+
+def _by_output(found: Calibration, observed: np.ndarray, scales: np.ndarray) -> Calibration:
+    """With the fitted values and residuals in each output's own units and column."""
+    seen, fitted = np.isfinite(observed), np.full(observed.shape, np.nan)
+    fitted[seen] = found.fitted
+    fitted *= scales
+    residuals = observed - fitted
+    outputs = {
+        f"u_{k}": OutputFit(int(rows.sum()), rms(residuals[rows, k]), float(scales[k]))
+        for k, rows in enumerate(seen.T)
+        if rows.any()
+    }
+    return replace(found, fitted=fitted, residuals=residuals, outputs=outputs)
 
 
 def _unknowns(model: Model, fit: str | Sequence[str] | None, given: set[int]) -> np.ndarray:

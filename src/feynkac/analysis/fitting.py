@@ -69,10 +69,14 @@ class Solution:
         return self.model.evaluate(points)
 
     def simulate(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        from feynkac.model.simulating import few_paths, simulate_model
+        return simulated(self.model, points, rng)
 
-        estimate = simulate_model(self.model, points, few_paths(self.model, _CHECK_PATHS), rng=rng)
-        return estimate.u, estimate.stderr
+
+def simulated(model: Model, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    from feynkac.model.simulating import few_paths, simulate_model
+
+    estimate = simulate_model(model, points, few_paths(model, _CHECK_PATHS), rng=rng)
+    return estimate.u, estimate.stderr
 
 
 @lru_cache(maxsize=4)

@@ -67,6 +67,7 @@ def sensitivity(
     Inputs that `vary` does not name are uniform in their range. An array has one index for all of it, unless
     `components` asks for one for each. `samples` is rounded up to a power of 2.
     """
+    model = model.output(None)
     box = model.problem.box
     inputs = scenario(box, at or {}, vary or {}, truncate, for_sobol=True)
     names = np.array(

@@ -64,6 +64,7 @@ def uncertainty(
     More than 0.1% of probability outside the trained box is refused, unless `truncate` conditions on the box.
     `samples` is rounded up to a power of 2.
     """
+    model = model.output(None)
     inputs = scenario(model.problem.box, at or {}, vary, truncate, for_sobol=False)
     count = 2 ** (check_whole("samples", samples, 2, 2**24) - 1).bit_length()
     engine, piece = qmc.Sobol(len(inputs.factors), rng=check_whole("seed", seed, 0)), min(count, _PIECE)

@@ -13,6 +13,7 @@ from feynkac.cli.shared import (
     Decimal,
     Json,
     ModelFile,
+    Of,
     Output,
     Picture,
     Seed,
@@ -23,6 +24,7 @@ from feynkac.cli.shared import (
     protect,
     values_at,
 )
+from feynkac.names import by_output
 from feynkac.tables.dialect import Dialect
 
 if TYPE_CHECKING:
@@ -72,7 +74,10 @@ def _record(result: "Calibration") -> dict[str, Any]:
 def calibrate(
     model: ModelFile,
     table: Annotated[
-        str, Argument(metavar="TABLE", help="Inputs, observed u and optionally sd; - for standard input.")
+        str,
+        Argument(
+            metavar="TABLE", help="Inputs, observed u and optionally sd, or u_0, sd_0 and so on; - for standard input."
+        ),
     ],
     fit: Annotated[
         list[str] | None, Option(metavar="NAMES", help="What to fit. By default, the parameters that the table lacks.")
@@ -98,7 +103,9 @@ def calibrate(
     protect(output, model, table)
     loaded = open_model(model)
     box = loaded.problem.box
-    opened = read_table(table, {*box.columns, "u", "sd"}, Dialect(sheet, decimal, box.flags))
+    # Not every row need observe every output.
+    of_outputs = {*by_output("u", loaded.shape), *by_output("sd", loaded.shape)} - {"u", "sd"}
+    opened = read_table(table, {*box.columns, "u", "sd", *of_outputs}, Dialect(sheet, decimal, box.flags), of_outputs)
     whole = opened.whole()
     columns: dict[str, Any] = dict(whole.numbers)
     for name, cells in zip(opened.header, whole.cells, strict=True):
@@ -128,6 +135,7 @@ def uncertainty(
     model: ModelFile,
     vary: Vary = None,
     at: At = None,
+    of: Of = None,
     samples: Samples = 2**16,
     truncate: Truncate = False,
     seed: Seed = 0,
@@ -141,7 +149,7 @@ def uncertainty(
     from feynkac.analysis.uncertainty import uncertainty
 
     protect(output, model)
-    loaded = open_model(model)
+    loaded = open_model(model).output(of)
     box = loaded.problem.box
     vary_by_name, held = _distributions(box, vary, output, Dialect(sheet, decimal)), values_at(box, at)
     result = uncertainty(loaded, vary_by_name, held, samples=samples, truncate=truncate, seed=seed)
@@ -153,6 +161,7 @@ def sensitivity(
     model: ModelFile,
     vary: Vary = None,
     at: At = None,
+    of: Of = None,
     components: Annotated[bool, Option("--components", help="One index for each component of an array.")] = False,
     samples: Samples = 2**14,
     truncate: Truncate = False,
@@ -167,7 +176,7 @@ def sensitivity(
     from feynkac.analysis.sobol import sensitivity
 
     protect(output, model)
-    loaded = open_model(model)
+    loaded = open_model(model).output(of)
     box = loaded.problem.box
     vary_by_name, held = _distributions(box, vary, output, Dialect(sheet, decimal)), values_at(box, at)
     result = sensitivity(
@@ -182,6 +191,7 @@ def plot(
     over: Annotated[str, Option(metavar="NAME[,NAME]", help="One input for a slice, or two for a surface.")],
     output: Annotated[Path, Option("--output", "-o", help="The .png, .svg or .pdf to write.")],
     at: At = None,
+    of: Of = None,
     derivative: Annotated[str | None, Option(metavar="NAME[,NAME]", help="Draw this derivative instead of u.")] = None,
     compare: Annotated[str | None, Option(help="exact or simulate: draw these values beside the model's.")] = None,
 ) -> None:
@@ -189,6 +199,6 @@ def plot(
     from feynkac.plots.slices import plot
 
     protect(output, model)
-    loaded = open_model(model)
+    loaded = open_model(model).output(of)
     plot(loaded, over, values_at(loaded.problem.box, at), derivative=derivative or (), compare=compare, output=output)
     print(f"Wrote {output}.", file=sys.stderr)

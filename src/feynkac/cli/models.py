@@ -36,7 +36,7 @@ FreshSeed = Annotated[int | None, Option("--seed", help="By default, new points 
 
 
 def _record(accuracy: "Accuracy") -> dict[str, Any]:
-    return asdict(accuracy) | {"main_cause": accuracy.main_cause}
+    return asdict(accuracy) | {"main_cause": accuracy.main_cause, "outputs": list(map(_record, accuracy.outputs))}
 
 
 def list_builtins(output: Output = None, as_json: Json = False) -> None:
@@ -61,6 +61,7 @@ def show(
     """Print a problem file to copy, or what a model holds."""
     from feynkac.model import summary
     from feynkac.problem.loading import problem_text
+    from feynkac.problem.names import NO_HORIZON
 
     protect(output, source)
     if not (shipped or is_model(source)):
@@ -69,7 +70,9 @@ def show(
     model = open_model(source)
     facts = "\n".join(f"{name}: {text}" for name, text in summary.facts(model).items())
     text = f"{summary.problem_text(model)}\n{facts}\n\n{model.accuracy or 'Its error was never measured.'}"
-    answer(output, as_json, text, model.description() | {"columns": model.problem.columns})
+    answer(
+        output, as_json, text, model.description() | {"columns": [c for c in model.problem.columns if c != NO_HORIZON]}
+    )
 
 
 def train(

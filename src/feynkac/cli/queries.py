@@ -1,6 +1,5 @@
 """Commands that answer each row of a table."""
 
-import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,7 +27,7 @@ from feynkac.cli.shared import (
     values_at,
 )
 from feynkac.errors import FeynkacError
-from feynkac.names import derivative_name, split_names
+from feynkac.names import by_output, split_names
 from feynkac.options import check_whole
 from feynkac.tables.dialect import Dialect
 
@@ -80,13 +79,13 @@ def evaluate(
     protect(output, model, table)
     loaded = open_model(model)
     box, requests = loaded.problem.box, []
-    results = ["u", "stderr"] if outside == "simulate" else ["u"]
+    results = loaded.result_names([]) + by_output("stderr", loaded.shape) * (outside == "simulate")
     for text in derivative or ():
         positions = [box.locate_continuous(name) for name in split_names(text)]
         if len(positions) > 2:
             raise FeynkacError(f"--derivative takes one or two names, not {text}")
         requests.append(positions)
-        results += [derivative_name([box.columns[i] for i in each]) for each in itertools.product(*positions)]
+        results += loaded.result_names(positions)
     results += ["exercise"] * exercise
     first_uses = {name: index for index, name in reversed(list(enumerate(results)))}
     kept = sorted(first_uses.values())
@@ -141,6 +140,6 @@ def simulate(
         estimate = run(points, paths, tolerance, rng, scheme, sde_steps, place)
         return np.column_stack([getattr(estimate, name) for name in results])
 
-    names = [prefix + name for name in results]
+    names = [prefix + column for name in results for column in by_output(name, problem.equation.shape)]
     queries = _queries(problem.box, table, at, Dialect(sheet, decimal))
     answer_table(problem.box, queries, values_at(problem.box, at), names, answer, output, as_json)

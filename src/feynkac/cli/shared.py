@@ -52,6 +52,7 @@ SheetName = Annotated[
 Decimal = Annotated[
     str | None, Option(metavar="point|comma", help="The table's decimal mark, if its numbers do not show it.")
 ]
+Of = Annotated[int | None, Option("--of", metavar="NUMBER", help="Which of several outputs to use, counted from 0.")]
 Json = Annotated[bool, Option("--json", help="Give one JSON object.")]
 Seed = Annotated[int, Option(help="The seed of the random numbers.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one of the problem's constants.")]
@@ -60,9 +61,13 @@ At = Annotated[
     Option("--at", metavar="NAME=VALUE", help="One value for an input or column. An array takes one number or a list."),
 ]
 Scheme = Annotated[
-    str | None, Option(help="exact, affine, square-root, second-order or euler. By default, the best that applies.")
+    str | None,
+    Option(help="exact, affine, square-root, second-order, exponential or euler. By default, the best that applies."),
 ]
-SdeSteps = Annotated[int | None, Option(help="Time steps on each path. By default, chosen by measuring the bias.")]
+SdeSteps = Annotated[
+    int | None,
+    Option(help="Time steps on each path or, without [time], in each stage. By default, chosen by their bias."),
+]
 
 
 def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:

@@ -3,10 +3,12 @@
 from functools import lru_cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.batches import in_batches
 from feynkac.estimation.layers import profile_in_state
 from feynkac.estimation.pilot import LEGS, pilot_for
 from feynkac.estimation.simulator import Simulator
@@ -38,7 +40,7 @@ def reach_near_paths(simulator: Simulator, points: Points, values: np.ndarray, s
     It is 0 only if nothing is random.
     """
     equation = simulator.equation
-    if not equation.events and not any(
+    if not (equation.events or _pays_on_reflection(equation)) and not any(
         equation.terms[key].reads & {*equation.states} for key in _KEYS if key in equation.terms
     ):
         return np.zeros(len(points))
@@ -85,11 +87,32 @@ def _reach(equation: Equation, points: Points, values: np.ndarray, box: np.ndarr
             reach += _reach_of_events(
                 equation, points, np.concatenate([box, times], axis=-1), ranges["initial"], values
             )
+        if _pays_on_reflection(equation):
+            reach += _reach_of_reflection(equation, points, box, np.abs(ranges["initial"]).max(axis=0) + np.abs(values))
         if "inside" not in ranges:
             return reach
         # Either the wall may be what no path reached, or the end.
         fates = np.concatenate([ranges.get("boundary", 0 * ranges["initial"]), ranges["initial"]])
         return reach + np.where(ranges["inside"][0] > 0, 0.0, np.abs(fates - values).max(axis=0))
+
+
+def _pays_on_reflection(equation: Equation) -> bool:
+    return bool(equation.reflecting and (equation.reflecting.terms("flux") or equation.reflecting.terms("leak")))
+
+
+def _reach_of_reflection(equation: Equation, points: Points, box: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """What a leak could take of u, which has these `sizes`, and what flux adds over a push across the `box`."""
+    walls = equation.reflecting
+    assert walls
+
+    def largest_flux(point: Array) -> Array:
+        start = equation.start(point)
+        gaps, gradients = walls.with_gradients(point, start, 0.0)
+        feet = start - (gaps / (gradients * gradients).sum(axis=1))[:, None] * gradients
+        return jnp.nanmax(jnp.abs(walls.at_feet("flux", lambda foot: equation.scope(point, foot, 0.0), feet)))
+
+    fluxes = in_batches(jax.vmap(largest_flux), points.astype(float), sizes=[len(points)])
+    return sizes * bool(walls.terms("leak")) + fluxes * np.linalg.norm(box[1] - box[0], axis=-1)
 
 
 def _reach_of_events(

@@ -71,6 +71,10 @@ def _faults(equation: Equation) -> Callable[[np.ndarray], dict[str, Array]]:
                 faults[f"equation.correlation {cause}"] = fault.any()
         faults |= _jump_faults(equation, scope) if equation.jumps else {}
         faults = {cause: fault & inside for cause, fault in faults.items()}
+        if walls := equation.reflecting:
+            gaps = walls.gaps(scope)
+            faults = {cause: fault & (gaps >= 0).all() for cause, fault in faults.items()}
+            faults["the inside of a reflecting wall is not finite"] = jnp.isnan(gaps).any()
         if "inside" in equation.terms:
             faults["equation.inside is not finite"] = jnp.isnan(equation.walls(scope)).any()
         return faults | {"a state's start is not finite": ~jnp.isfinite(equation.start(point)).all()}

@@ -42,12 +42,12 @@ class Kernel:
     def __init__(self, parts: Parts, device: hardware.Hardware):
         self.parts, self._device = parts, device
         light = parts.effects_order == UNBIASED and parts.scheme.light
-        light = light and not parts.equation.events and "inside" not in parts.equation.terms
+        light = light and not (parts.equation.events or parts.equation.reflecting or "inside" in parts.equation.terms)
         compile = partial(jax.jit, static_argnames=("turned", "reuse"))
         alone, side_by_side = (hardware.compiler_options(light, shared) for shared in (False, True))
         values = partial(self._run, lambda start, values, _: (start, values))
         self.means = compile(partial(self._run, _mean), compiler_options=side_by_side)
-        """Weighted means `[groups, points]`."""
+        """Weighted means `[groups, points, *outputs]`. All else here takes an equation with one output."""
         self.values = compile(values, compiler_options=alone)
         """The initial function at the start `[groups, points]`, and each path's value `[groups, points, paths]`."""
         self.values_over_box = compile(values, compiler_options=side_by_side)
@@ -127,7 +127,7 @@ def _reduced(reduce: Reduce, weights: Array | None, dynamics: Dynamics, values: 
 def _mean(start: Scalar, values: Array, weights: Array) -> Scalar:
     """Weights multiply only the departure from the starting value, which is small when t is."""
     # As a product, not a sum: XLA fuses a sum with all before it into code that is 30 times slower.
-    return start + (values - start) @ weights / len(weights)
+    return start + (values - start).T @ weights / len(weights)
 
 
 def mirror_for(follower: Follower) -> Array | None:
@@ -138,11 +138,14 @@ def mirror_for(follower: Follower) -> Array | None:
     if follower.noise.channels[0].width == 1 or not follower.scheme.rotation_invariant:
         return None
     dynamics = follower.dynamics
+    # Between reflecting walls no one direction matters most.
+    if dynamics.equation.reflecting:
+        return None
     even = jnp.ones(dynamics.equation.noises) / dynamics.equation.noises**0.5
     reach = 2 * jnp.sqrt(dynamics.horizon) * dynamics.noise(dynamics.start, 0.0, even)
     # A payoff is often flat at the start, so its slope is also read on either side.
     probes = dynamics.start + np.array([[0.0], [1.0], [-1.0]]) * reach
-    slopes = jax.vmap(jax.grad(lambda x: dynamics.scalar("initial", x, dynamics.horizon)))(probes)
+    slopes = jax.vmap(jax.grad(lambda x: dynamics.scalar("initial", x, dynamics.horizon).sum()))(probes)
     loadings = jnp.nan_to_num(
         jax.vmap(follower.scheme.loading, (0, None))(slopes, follower.prepared), posinf=0.0, neginf=0.0
     )

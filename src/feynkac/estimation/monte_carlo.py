@@ -1,7 +1,7 @@
 """Monte Carlo estimates of u at given points, with an error that covers noise and time steps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from feynkac.estimation.measurement import REPLICATES
 from feynkac.estimation.refinement import MAX_PATHS, Refinement
 from feynkac.estimation.resolution import MAX_STEPS
 from feynkac.estimation.simulator import simulator_for
+from feynkac.estimation.stationary import simulate_stationary
+from feynkac.estimation.stiffness import scheme_for
 from feynkac.options import check_positive, check_whole
 from feynkac.problem.equation import Equation
 
@@ -25,7 +27,7 @@ _LONGEST_RUN = 64
 
 @dataclass(frozen=True)
 class Estimate:
-    """Monte Carlo values, in the shape of the query."""
+    """Monte Carlo values, in the shape of the query, with a last axis if there are several outputs."""
 
     u: np.ndarray
     stderr: np.ndarray
@@ -53,12 +55,23 @@ def simulate_points(
         raise FeynkacError(
             "this equation reads its own solution, so its paths need a model; train first, and then simulate the model"
         )
+    if equation.shape:
+        # With one seed, all outputs have the same paths wherever they need the same steps.
+        seed = int((rng or np.random.default_rng(0)).integers(2**63))
+        parts = [
+            astuple(simulate_points(one, points, paths, tolerance, np.random.default_rng(seed), scheme, steps, place))
+            for one in equation.outputs
+        ]
+        return Estimate(*(np.stack(columns, axis=-1) for columns in list(zip(*parts, strict=True))[:4]))
     check_options(paths, tolerance, steps)
     wanted = DEFAULT_PATHS if paths is None else int(paths)
     each = 2 ** max(1, (-(-wanted // REPLICATES) - 1).bit_length())
     check_query(equation, points, place)
     points = equation.box.snapped(points)
-    simulator, rng = simulator_for(equation, scheme, True), rng or np.random.default_rng(0)
+    rng = rng or np.random.default_rng(0)
+    if equation.stationary:
+        return Estimate(*simulate_stationary(equation, points, each * REPLICATES, tolerance, rng, scheme, steps))
+    simulator = simulator_for(equation, scheme_for(equation, points, scheme), True)
     check_jumps(simulator, points)
     runs = _runs(equation, points) if reuse and len(points) else np.arange(len(points))[:, None]
     found = np.empty((4, len(points)))

@@ -15,6 +15,7 @@ from feynkac.problem.equation import Point, Scalar, State
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.grid import INSET
 from feynkac.simulation.linear import ratio
+from feynkac.simulation.pace import stiffness
 from feynkac.simulation.schemes.bounds import Bounds
 from feynkac.simulation.timetable import Points, padded_times
 
@@ -40,20 +41,8 @@ class Sighting(NamedTuple):
     """The same from how the drift turned against the last step, which shows a jump that has no slope."""
 
 
-def stiffness(dynamics: Dynamics, state: State, elapsed: Scalar | float) -> Scalar:
-    """The size of the drift's largest eigenvalue, by power iteration."""
-
-    def power(vector: Array, _: None) -> tuple[Array, Array]:
-        image = jax.jvp(lambda x: dynamics.drift(x, elapsed), (state,), (vector,))[1]
-        size = jnp.abs(image).max()
-        return ratio(image, size), size
-
-    sizes = jax.lax.scan(power, jnp.cos(jnp.arange(len(state), dtype=float)), length=12)[1]
-    return jnp.exp(jnp.log(sizes[4:]).mean())
-
-
 class Pilot:
-    """Euler's scheme in double precision, on noise that is the same for every point."""
+    """Euler's scheme in double precision, implicit if the drift is stiff, on the same noise for every point."""
 
     def __init__(self, simulator: Simulator):
         self.simulator, self.equation = simulator, simulator.equation
@@ -90,6 +79,11 @@ class Pilot:
                 at, elapsed = bounds.clip(state), time(index) + h / 2
                 noise = dynamics.noise(at, elapsed, table[order[index % len(order)]])
                 moved = state + h * dynamics.drift(at, elapsed) + width * jnp.sqrt(h) * noise
+                if self.simulator.scheme.stiff:
+                    slopes = jnp.nan_to_num(jax.jacfwd(dynamics.drift)(at, elapsed), posinf=0.0, neginf=0.0)
+                    moved = state + jnp.linalg.solve(jnp.eye(len(state)) - h * slopes, moved - state)
+                if equation.reflecting:
+                    moved = equation.reflecting.nearest_within(point, moved, elapsed)
                 if equation.events:
                     due, number = times[index + 1, 1:] if len(times) else None, order[(index + 7) % len(order)]
                     moved = _after_events(dynamics, moved, elapsed, h, due, width, number)

@@ -9,9 +9,10 @@ import numpy as np
 from feynkac.batches import in_batches
 from feynkac.errors import NumericalError
 from feynkac.estimation.layers import Layers
-from feynkac.estimation.pilot import LEGS, ORDINARY, Sighting, pilot_for, stiffness
+from feynkac.estimation.pilot import LEGS, ORDINARY, Sighting, pilot_for
 from feynkac.estimation.simulator import Simulator
 from feynkac.problem.equation import Point, Scalar
+from feynkac.simulation.pace import stiffness
 from feynkac.simulation.structure import UNBIASED, union
 from feynkac.simulation.timetable import Points
 
@@ -51,7 +52,7 @@ class _Judge:
     def __init__(self, simulator: Simulator):
         self.simulator, parts = simulator, simulator.parts
         self.layers = Layers(simulator.equation)
-        self._explicit = parts.scheme.best_order != UNBIASED
+        self._explicit = parts.scheme.best_order != UNBIASED and not parts.scheme.stiff
         self._stride = parts.scheme.stride if parts.effects_order == UNBIASED else 1
         self._at_start = jax.jit(lambda points: jax.lax.map(self._stiffness_at_start, points))
         structure = parts.structure

@@ -227,7 +227,7 @@ class Simulator:
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, not plain, reuse, times)
-        return means, np.broadcast_to(mass, means.shape)
+        return means, np.broadcast_to(mass, means.shape[:2])
 
     def run(
         self,
@@ -290,7 +290,7 @@ def _power_of_2(at_most: float) -> int:
     return 2 ** int(np.log2(at_most))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=80)
 def simulator_for(equation: Equation, scheme: str | None, double: bool) -> Simulator:
     """A simulator that is shared, so that what it has compiled is too."""
     return Simulator(equation, scheme, double)

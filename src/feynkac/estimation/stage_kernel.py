@@ -16,6 +16,7 @@ from feynkac.problem.restarted import Restarted
 from feynkac.simulation.carry import Carry, carry
 from feynkac.simulation.grid import StageGrid
 from feynkac.simulation.jumps import rates_at
+from feynkac.simulation.pace import pace
 from feynkac.simulation.paths import Follower
 from feynkac.simulation.stepping import Path, offer_sides
 
@@ -68,6 +69,7 @@ class StageKernel:
         self.growth = compile(jax.vmap(self._growth))
         """Points, u and normals → `Equation.growth` and its slope in u."""
         self.carry = compile(jax.vmap(self._carry))
+        self.pace = compile(jax.vmap(lambda point: pace(self.simulator.parts.dynamics(point))))
 
     def _follower(self, point: Point, length: Scalar, due: Array, intervals: int) -> Any:
         """A function from a path's normals to its `End`."""
@@ -137,7 +139,7 @@ class StageKernel:
         return carry(self.simulator.parts.dynamics(point), normals)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=80)
 def stage_kernel(equation: Restarted, scheme: str | None, double: bool) -> StageKernel:
     """Shared, so that what it has compiled is too."""
     return StageKernel(equation, scheme, double)

@@ -68,16 +68,24 @@ class Fanning:
 
 
 class Stages:
-    def __init__(self, kernel: StageKernel, model: Callable[[np.ndarray], Any] | None, fanning: Fanning):
-        """`model` gives the three columns of a `Standing` for a batch of points."""
+    def __init__(
+        self,
+        kernel: StageKernel,
+        model: Callable[[np.ndarray], Any] | None,
+        fanning: Fanning,
+        fewer_rows: tuple[int, ...] = (),
+    ):
+        """`model` gives the three columns of a `Standing` for a batch of points. Calls also come in the sizes
+        `fewer_rows`, each of which is compiled anew.
+        """
         self.kernel, self.equation, self._model, self.fanning = kernel, kernel.equation, model, fanning
         self.simulator = simulator = kernel.simulator
         self.noise_shape = fanning.steps * simulator.noise.parts, simulator.noise.width
-        self._rows = _ROWS * simulator.hardware.batch
+        self._sizes = [*fewer_rows, _ROWS * simulator.hardware.batch]
 
     def batched(self, function: Callable[..., Any], *columns: np.ndarray) -> Any:
         narrowed = (column.astype(self.simulator.dtype, copy=False) for column in columns)
-        return in_batches(function, *narrowed, sizes=[self._rows], double=self.simulator.double)
+        return in_batches(function, *narrowed, sizes=self._sizes, double=self.simulator.double)
 
     def read(self, points: Points) -> Standing:
         assert self._model
@@ -85,7 +93,14 @@ class Stages:
         return Standing(found[:, 0].astype(float), found[:, 1].astype(float), found[:, 2] > 0)
 
     def plan(self, points: Points, longest: np.ndarray | float) -> Stage:
-        """Up to the next date or switch in time, or over an even share of the time until then."""
+        """Up to the next date or switch in time, or over an even share of the time until then.
+
+        Without a horizon, `longest` is a multiple of each point's `pace`, here and wherever stages are planned.
+        """
+        if self.equation.stationary:
+            return Stage(
+                points, longest * self.batched(self.kernel.pace, points).astype(float), np.zeros((len(points), 0))
+            )
         equation, (lengths, due) = self.equation, self.simulator.timetable.first_cells(points)
         dated = [(e, ~np.isnan(due[:, e.calendar])) for e in equation.events if e.calendar is not None]
         eve, drawing = _EVE * float(equation.box.high[0]), np.zeros(len(points), bool)
@@ -104,6 +119,15 @@ class Stages:
         """One path for each point."""
         return self.batched(self.kernel.single, *stage, normals)
 
+    def worn_out(self, end: End, uniforms: np.ndarray) -> End:
+        """Without a horizon, a path with a weight below 1 ends with the chance that it has lost, and else has 1 again.
+
+        The mean is the same, and no path has to be cut off.
+        """
+        if not self.equation.stationary:
+            return end
+        return end._replace(weight=np.where(end.weight < 1, (uniforms < end.weight).astype(float), end.weight))
+
     def growth(self, points: Points, values: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Also its slope in u."""
         return self.batched(self.kernel.growth, points, values, normals)
@@ -118,7 +142,8 @@ class Stages:
         groups = np.arange(len(values)) // self.fanning.sharing
         # Where the stage ends at t = 0, the guess is the truth.
         means = values + fan.mean + (fan.centre - values) * fan.mass
-        if (rows := np.flatnonzero(stage.lengths < stage.points[:, 0] - self.equation.date_tolerance(float))).size:
+        before_end = stage.lengths < stage.points[:, 0] - self.equation.date_tolerance(float)
+        if (rows := np.flatnonzero(before_end | self.equation.stationary)).size:
             ongoing = jax.tree.map(lambda array: array[rows], fan)
             means[rows] = self._on_model(stage.where(rows), values[rows], ongoing, groups[rows])
         if self.fanning.midway:
@@ -150,7 +175,8 @@ class Stages:
     def _on_model(self, stage: Stage, values: np.ndarray, fan: Fan, groups: np.ndarray) -> np.ndarray:
         ends, weights, starts = fan.ends, fan.weights, stage.points.astype(self.simulator.dtype)
         points = self.equation.moved(starts[:, None], stage.lengths[:, None], ends.state)
-        onward = self.read(points.reshape(-1, points.shape[-1])).values.reshape(weights.shape)
+        onward, alive = np.zeros(weights.shape), ends.weight != 0
+        onward[alive] = self.read(points[alive]).values
         departures = weights * (ends.worth(np, self.kernel.sides, onward) - values[:, None])
         means = values + departures.mean(axis=1)
         if self.fanning.cheap == self.fanning.nodes:

@@ -6,11 +6,12 @@ the model, so it has little noise and, for a rule that stops well, no bias.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from feynkac.errors import NumericalError
+from feynkac.estimation.lifetimes import check_lifetime
 from feynkac.estimation.stage_kernel import End
 from feynkac.estimation.stages import Stage, Stages, Standing
 from feynkac.simulation.dates import Points
@@ -21,6 +22,8 @@ REACTION_SHARE = 0.5
 _HOPELESS = 10
 # On a longer training path nearly all points would lie on dates, so this share of its stages ends between them.
 _FEW_IN_A_ROW, _BETWEEN_DATES = 3, 0.3
+# Of one path without a horizon. Training has refused a problem whose paths often come near it.
+MOST_STAGES = 50_000
 
 
 @dataclass
@@ -50,6 +53,18 @@ class Walk:
     legs: list[Leg] = field(default_factory=list)
     last: tuple[np.ndarray, np.ndarray] | None = None
     """The paths that are cut short, and the model's values where they stand."""
+
+    def seen_by(self, stages: Stages, rng: np.random.Generator) -> "Walk":
+        """The same paths for another output. Only its `errors` are of use."""
+        legs = []
+        for leg in self.legs:
+            standing = stages.read(leg.stage.points)
+            legs.append(
+                replace(
+                    leg, standing=standing, means=stages.expect(leg.stage, standing.values, int(rng.integers(2**63)))
+                )
+            )
+        return Walk(stages, self.count, legs, self.last)
 
     def errors(self) -> list[np.ndarray]:
         """For each leg, what u exceeds the model by, if all who can choose follow the model's rule."""
@@ -143,7 +158,10 @@ def walk(
         if equation.reacts:
             rates, slopes = np.nan_to_num(np.array(stages.growth(points, standing.values, draws), float))
         reacting = np.maximum(REACTION_SHARE / (np.abs(slopes) + 1e-300), stages.fanning.shortest)
-        stage = stages.plan(points, np.minimum(longest[paths], reacting))
+        if equation.stationary:
+            stage = stages.plan(points, longest[paths]).cut(reacting)
+        else:
+            stage = stages.plan(points, np.minimum(longest[paths], reacting))
         if fresh and most > _FEW_IN_A_ROW and equation.calendars:
             stage = stage.cut(stage.lengths * rng.uniform(0.01, 1 / _BETWEEN_DATES, len(points)))
         means, biases = stages.expect(stage, standing.values, int(rng.integers(2**63))), np.zeros(len(points))
@@ -152,6 +170,9 @@ def walk(
             biases[rows] = (stages.expect(*some) - stages.expect(*some, halved=True)) / measured
         normals = rng.standard_normal((len(points) // together, *stages.noise_shape), np.float32)
         end = stages.follow(stage, np.repeat(normals, together, axis=0))
+        if equation.stationary:
+            end = stages.worn_out(end, np.repeat(rng.random(len(normals)), together))
+            check_lifetime(equation, points, len(found.legs), MOST_STAGES)
         points = equation.moved(points, stage.lengths, end.state)
         _check_finite(stages, stage, np.isfinite(means) & np.isfinite(points).all(axis=1))
         goes_on = (points[:, 0] > 0) & (end.weight != 0)
@@ -167,17 +188,20 @@ def walk(
 
 
 def wander(stages: Stages, points: Points, times: np.ndarray, longest: float, rng: np.random.Generator) -> Points:
-    """Where paths stand after these times. If u is read only on dates, on the first date from then on."""
+    """Where paths stand after these times. If u is read only on dates, on the first date from then on.
+
+    Without a horizon, the times are numbers of stages.
+    """
     equation, points, left = stages.equation, points.copy(), times.copy()
-    anywhere = "exercise" in equation.terms or equation.reacts
+    anywhere = "exercise" in equation.terms or equation.reacts or not equation.has_choices
     while (rows := np.flatnonzero(left > 0)).size:
         stage = stages.plan(points[rows], longest)
-        stage = stage.cut(left[rows]) if anywhere else stage
+        stage = stage.cut(left[rows]) if anywhere and not equation.stationary else stage
         end = stages.follow(stage, rng.standard_normal((len(rows), *stages.noise_shape), np.float32))
         moved = equation.moved(stage.points, stage.lengths, end.state)
         goes_on = (moved[:, 0] > 0) & (end.weight != 0) & np.isfinite(moved).all(axis=1)
         points[rows[goes_on]] = moved[goes_on]
-        left[rows] = np.where(goes_on, left[rows] - stage.lengths, 0.0)
+        left[rows] = np.where(goes_on, left[rows] - (1 if equation.stationary else stage.lengths), 0.0)
     return points
 
 

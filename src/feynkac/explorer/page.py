@@ -16,7 +16,7 @@ from feynkac.errors import FeynkacError
 from feynkac.explorer.charts import Curve, Map
 from feynkac.explorer.sliders import Sliders
 from feynkac.model.model import Model
-from feynkac.names import derivative_name
+from feynkac.names import by_output, derivative_name
 from feynkac.plots.views import View
 from feynkac.validation.spot_checks import simulated_at
 
@@ -35,7 +35,7 @@ link.click()
 
 class Page:
     def __init__(self, model: Model, name: str, document: Document):
-        self._model, self._name, self._document = model, name, document
+        self._whole, self._model, self._name, self._document = model, model.output(0), name, document
         self._waiting = False
         self._sliders = Sliders(model.problem.box, self._moved)
         self._error, self._status = _text("error"), _text("status")
@@ -63,9 +63,12 @@ class Page:
         options = {"Over": axes, "And over": [_NONE, *smooth], "Derivative in": columns, "And in": columns}
         self._selects = [Select(title=t, name=t, options=o, value=o[0], width=160) for t, o in options.items()]
         self._selects[0].value = next((name for name in names if name != "t" and name in smooth), names[0])
-        for select in self._selects:
+        outputs = by_output("u", self._whole.shape)
+        self._output = Select(title="Output", name="Output", options=outputs, value=outputs[0], width=90)
+        shown = [self._output] * bool(self._whole.shape) + self._selects
+        for select in shown:
             select.on_change("value", lambda attribute, old, new: self._rebuild())
-        return row(*self._selects, sizing_mode="stretch_width", styles=_WRAPPING)
+        return row(*shown, sizing_mode="stretch_width", styles=_WRAPPING)
 
     def _buttons(self) -> Any:
         labels = "Check by simulation", "Pin", "Clear pins", "Save CSV", "Save PNG"
@@ -83,6 +86,7 @@ class Page:
 
     def _rebuild(self) -> None:
         """A new chart, for other axes or another quantity."""
+        self._model = self._whole.output(self._output.options.index(self._output.value))
         box = self._model.problem.box
         first, second, *derivative = (select.value for select in self._selects)
         positions = [box.locate(name).item() for name in derivative if name != _NONE]
@@ -128,6 +132,8 @@ class Page:
 
     def _command_for(self, view: View, *more: str) -> str:
         words = ["feynkac", "plot", self._name, "--over", ",".join(view.over)]
+        if self._whole.shape:
+            words += ["--of", view.model.quantity.removeprefix("u_")]
         if view.positions:
             words += ["--derivative", ",".join(view.box.columns[position] for position in view.positions)]
         words += [word for name, value in view.changes().items() for word in ("--at", f"{name}={value!r}")]

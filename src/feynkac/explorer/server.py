@@ -56,7 +56,7 @@ class Explorer:
         """Before a move has to wait for it."""
         box = self._model.problem.box
         for order in orders:
-            self._model.evaluate(np.tile(box.fill({})[0], (1024, 1)), *[box.free[0]] * order)
+            self._model.output(0).evaluate(np.tile(box.fill({})[0], (1024, 1)), *[box.free[0]] * order)
 
     async def _serve(self, started: Future[None]) -> None:
         try:

@@ -1,6 +1,6 @@
 """The record of a model's measured error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from feynkac.display import Block, Displayed
@@ -88,6 +88,8 @@ class Accuracy(Errors, Displayed):
     """What comes about as close to the solution with no training at all, if anything does."""
     bracket: Bracketing | None = None
     """If there is one, each error is the distance to a bracket's farther end."""
+    outputs: list["Accuracy"] = field(default_factory=list)
+    """With several outputs, the record of each. All other figures are those of the worst."""
 
     @property
     def verdict(self) -> str | None:
@@ -138,13 +140,17 @@ class Accuracy(Errors, Displayed):
         elif any(bounds) or any(errors.upper_bound for errors in self.derivatives.values()):
             notes.append("A figure after <= is an upper bound: the reference's noise hides the model's error.")
         if self.derivatives:
-            notes.append(f"Derivatives leave out the earliest {EARLY_SHARE:.0%} of t and the outer 3% of each range.")
+            notes.append(
+                f"Derivatives leave out the outer 3% of each range, and the earliest {EARLY_SHARE:.0%} of any t."
+            )
         if self.main_cause == "time steps":
             notes.append("Time steps are the main cause of the error, so longer training with them will not help.")
         worst = max(self.worst_points + self.structured.worst_points, key=lambda point: point.error)
         return [*notes, f"Worst point: {worst.model:.6g} instead of {worst.reference:.6g} at {worst.where}"]
 
     def blocks(self) -> list[Block]:
+        if self.outputs:
+            return [block for k, part in enumerate(self.outputs) for block in (f"Output u_{k}", *part.blocks())]
         against = "the exact solution" if self.reference == "exact" else "a simulation with other noise and steps"
         against = "brackets from the model's stopping rule and its martingale" if self.bracket else against
         tables = [self.table(), *([self.derivative_table()] if self.derivatives else [])]

@@ -12,9 +12,11 @@ from feynkac.networks.protocol import Network, Weights
 from feynkac.problem.equation import Equation, Point, Scalar, State
 from feynkac.problem.formula import Scope
 from feynkac.problem.hints import Task
+from feynkac.problem.region import movable_walls, with_state
 
 MOST_SEPARATE = 8
 """An array of more switches or walls than this shares its learnt shift and width."""
+_ROUNDING = 1e-12
 
 
 class Reading(NamedTuple):
@@ -48,7 +50,15 @@ class Form(Protocol):
 
 def solution(task: Task, form: Form, network: Network, weights: Weights, point: Point) -> Scalar:
     """u at any point of the box."""
+    point = within_walls(task.equation, form.frame, point)
     return with_final(task.equation, point, later(task, form, network, weights, point))
+
+
+def within_walls(equation: Equation, frame: Frame, point: Point) -> Point:
+    """A path that starts beyond a reflecting wall is put on it at once."""
+    if not (frame.cut and (walls := movable_walls(equation))):
+        return point
+    return with_state(equation, point, walls.nearest_within(point, equation.start(point), 0.0))
 
 
 def later(task: Task, form: Form, network: Network, weights: Weights, point: Point) -> Scalar:
@@ -72,7 +82,12 @@ def with_final(equation: Equation, point: Point, value: Scalar) -> Scalar:
 def _or_boundary(equation: Equation, scope: Scope, value: Scalar) -> Scalar:
     if "inside" not in equation.terms:
         return value
-    return jnp.where(equation.is_inside(scope), value, equation.scalar("boundary", scope))
+    value_there = jnp.where(equation.is_inside(scope), value, equation.scalar("boundary", scope))
+    if equation.absorbing is None:
+        return value_there
+    # On one of `[[walls]]`, derivatives are those from within, which give the flux through it.
+    on_wall = (equation.walls(scope) > -_ROUNDING).all()
+    return jnp.where(on_wall, jax.lax.stop_gradient(value_there) + (value - jax.lax.stop_gradient(value)), value_there)
 
 
 def knows_initial(equation: Equation) -> bool:

@@ -24,6 +24,8 @@ class Frame:
     least: float | None = None
     most: float | None = None
     """What the maximum principle shows of u."""
+    cut: bool = False
+    """Whether a part of the box lies beyond a reflecting wall."""
 
     @classmethod
     def of(cls, box: Box, mean: float = 0.0, deviation: float = 1.0) -> "Frame":

@@ -8,7 +8,7 @@ rounded, up to a learnt shift and factor. With the network's outputs N:
 2. From the last dated event to the first, u += chance · (pay + residual · N − u if it stops), where chance is its
    rounded condition. So u has the right step just before a date, and may jump across it, since the features do.
    A choice takes the larger or the smaller of u and its pay instead, rounded over a width that vanishes at the date.
-3. The `walls` draw u to their values.
+3. Each `reflecting` wall adds a layer, and the absorbing `walls` draw u to their values.
 """
 
 from dataclasses import dataclass
@@ -18,11 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from feynkac.model.covariance import totals
 from feynkac.model.features import Expanded
 from feynkac.model.form import Reading, bell, positive, rise
 from feynkac.model.frame import TINY, Frame
 from feynkac.model.local_rounding import LocalBlur, Role
 from feynkac.model.outlook import Outlook, Reach, Remaining
+from feynkac.model.reflecting import Layers, ReflectingWalls
 from feynkac.model.rounding import ramp
 from feynkac.model.sights import END, Sight, rounded_end, rounded_event
 from feynkac.model.views import View, view_of
@@ -32,7 +34,7 @@ from feynkac.problem.hints import Task
 
 _MOST_CALENDARS = 8
 # Scales below 1 make these terms slow to learn, so that they take up less of the labels' noise.
-_SHIFTS, _BUMPS = 0.5, 0.2
+_SHIFTS, _BUMPS, _LAYERS = 0.5, 0.2, 0.3
 # Shares of the largest t, below which shifts fade and the root of the wait for a date levels off.
 _EARLY, _IMMINENT = 0.01, 1e-4
 # A point weighs more the less its paths spread, down to this share of the usual spread. Less trades values for Greeks.
@@ -48,6 +50,11 @@ class Survey(NamedTuple):
     by_component: Float[Array, "pooled features"]
     views: list[View]
     approach: Approach | None
+    layers: Layers | None
+
+    @property
+    def details(self) -> tuple[list[View], Approach | None, Layers | None]:
+        return self.views, self.approach, self.layers
 
 
 @dataclass(frozen=True)
@@ -74,11 +81,13 @@ class LocalForm:
     walls: Walls | None = None
     derived: Standards = Standards()
     by_component: Standards = Standards()
+    reflecting: ReflectingWalls | None = None
     kind: Literal["local"] = "local"
 
     @property
     def outputs(self) -> int:
-        return 2 + sum(sight.outputs for sight in self.sights) + (self.walls.outputs if self.walls else 0)
+        of_walls = (self.reflecting.heads if self.reflecting else 0) + (self.walls.outputs if self.walls else 0)
+        return 2 + sum(sight.outputs for sight in self.sights) + of_walls
 
     def inputs(self, task: Task) -> int:
         own = self.features.pooled * len(self.by_component.centres)
@@ -89,7 +98,7 @@ class LocalForm:
         survey = self.survey(task.equation, point)
         inputs = self.features.read(task, self.frame, point)
         features = [inputs, self.derived(survey.derived), jnp.ravel(self.by_component(survey.by_component).T)]
-        return Reading(jnp.concatenate(features), self._emphasis(task, point, survey), (survey.views, survey.approach))
+        return Reading(jnp.concatenate(features), self._emphasis(task, point, survey), survey.details)
 
     def survey(self, equation: Equation, point: Point) -> Survey:
         outlook, pooled = self.outlook(equation, point), self.features.pooled
@@ -99,21 +108,28 @@ class LocalForm:
         if equation.jumps:
             features.append(jnp.stack([jnp.exp(-outlook.expected_jumps), jnp.log(1 + outlook.expected_jumps)]))
         features += [self._date_features(outlook, dates) for dates in outlook.remaining[:_MOST_CALENDARS]]
-        approach = None
+        approach = layers = None
+        if self.reflecting:
+            layers = self.reflecting.layers(outlook, self.frame)
+            of_point, of_components = self.reflecting.features(layers, pooled)
+            features, own = features + of_point, own + of_components
         if self.walls:
             approach = self.walls.approach(outlook, self.frame)
             of_point, of_components = self.walls.features(approach, pooled)
             features, own = features + of_point, own + of_components
         derived = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, features)])
-        return Survey(derived, jnp.stack(own, axis=1) if own else jnp.zeros((pooled, 0)), views, approach)
+        return Survey(derived, jnp.stack(own, axis=1) if own else jnp.zeros((pooled, 0)), views, approach, layers)
 
     def combine(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:
-        outlook, (views, approach) = self.outlook(task.equation, point), reading.details
+        outlook, (views, approach, layers) = self.outlook(task.equation, point), reading.details
         *heads, of_walls = jnp.split(outputs[2:], np.cumsum([sight.outputs for sight in self.sights], dtype=int))
         seen = list(zip(self.sights, views, heads, strict=True))
         value = self._from_end(outlook, [each for each in seen if each[0].at_end], outputs)
         for sight, view, own in (each for each in seen if not each[0].at_end):
             value = self._with_event(outlook, sight, view, own, value)
+        if self.reflecting:
+            heights, of_walls = jnp.split(of_walls, [self.reflecting.heads])
+            value += self.residual * _LAYERS * totals(heights * layers.pushes)
         if self.walls is None:
             return value
         return self.walls.blend(approach, value, self.residual * approach.age, of_walls)
@@ -123,6 +139,9 @@ class LocalForm:
 
     def _from_end(self, outlook: Outlook, seen: list[tuple[Sight, View, Array]], outputs: Array) -> Scalar:
         mean, share = self.frame.mean, self.frame.share(outlook.point)
+        if outlook.equation.stationary:
+            # A mean time to exit, for one, spans orders of magnitude.
+            return mean + self.frame.deviation * outputs[0] * positive(outputs[1] / 2)
         if not seen:
             return mean + self.frame.deviation * outputs[0]
         risen = rise(share, outputs[1])

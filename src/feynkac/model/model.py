@@ -1,6 +1,7 @@
 """A trained solution of a whole family."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
@@ -19,17 +20,17 @@ from feynkac.display import as_html
 from feynkac.errors import FeynkacError, located
 from feynkac.files import PathLike
 from feynkac.forks import check_not_forked
-from feynkac.frames import Table, indexed_like
+from feynkac.frames import Table, indexed_like, is_pandas
 from feynkac.model import storage
 from feynkac.model.accuracy import Accuracy
 from feynkac.model.form import solution
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.migration import from_format_1
 from feynkac.model.record import TrainingRecord
-from feynkac.model.restarted_form import RestartedForm, learnt_task
-from feynkac.names import derivative_name
+from feynkac.model.restarted_form import RestartedForm, learnt_task, of_output, picked_output
+from feynkac.names import by_output, derivative_name
 from feynkac.networks.protocol import Weights
-from feynkac.options import check_choice
+from feynkac.options import check_choice, check_whole
 from feynkac.problem.fingerprints import Fingerprints
 from feynkac.problem.problem import Problem
 from feynkac.programs import Program
@@ -67,19 +68,48 @@ class Model:
         if isinstance(form, RestartedForm):
             self.at_point = partial(form.answer, problem.task, network)
         self._programs: dict[Any, Program] = {}
+        self._outputs: dict[int, Model] = {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of u at one point: (), or (outputs,) if there are several."""
+        return self.problem.equation.shape
+
+    @property
+    def quantity(self) -> str:
+        """u, or for instance u_1 if it stands for one of several outputs."""
+        return "u" if (number := picked_output(self.form)) is None else f"u_{number}"
+
+    def output(self, number: int | None) -> "Model":
+        """One of several outputs, as a model of its own. A model with a single output has the number 0, or None."""
+        if number is None and self.shape:
+            raise FeynkacError(
+                f"this model has {self.shape[0]} outputs, so choose one: --of 0 on the command line, or "
+                "model.output(0) in Python"
+            )
+        number = check_whole("the output's number", number or 0, 0, math.prod(self.shape) - 1)
+        if not self.shape:
+            return self
+        if number not in self._outputs:
+            parts = self.problem.output(number), self.network, of_output(self.form, number)
+            self._outputs[number] = Model(*parts, self.weights, self.training)
+        one = self._outputs[number]
+        one.accuracy, one.fingerprints = self.accuracy and self.accuracy.outputs[number], self.fingerprints
+        return one
 
     def __call__(self, table: Table = None, /, *, outside: Outside = "error", **inputs: ArrayLike) -> np.ndarray:
         """u at inputs given by name, as a table, or both. Leading axes broadcast.
 
-        A point outside the trained box is refused, unless `outside` asks for "nan" or to "simulate" it.
+        Several outputs make a last axis. A point outside the trained box is refused, unless
+        `outside` asks for "nan" or to "simulate" it.
         """
         return self._query((), table, outside=outside, **inputs)
 
     def derivative(self, *names: str) -> Callable[..., np.ndarray]:
         """The first or second derivative in these inputs or columns, to be called like the model.
 
-        Each name's shape is added to the result's. At t = 0 it is the limit from t > 0. Points outside the
-        box get NaN unless they are refused.
+        Each name's shape is added to the result's, after the axis of any several outputs. At t = 0 it is the
+        limit from t > 0. Points outside the box get NaN unless they are refused.
         """
         if len(names) not in (1, 2):
             raise FeynkacError(f"a derivative takes one or two names, not {len(names)}")
@@ -123,7 +153,11 @@ class Model:
             with jax.default_matmul_precision("highest"):
                 return self.at_point(self.weights, nearest) * jnp.where(box.outside(still).any(), jnp.nan, 1.0)
 
-        return jax.jit(lambda inputs: jnp.vectorize(at, signature="(n)->()")(box.gather_traced(inputs)))
+        return jax.jit(
+            lambda inputs: jnp.vectorize(at, signature="(n)->(k)" if self.shape else "(n)->()")(
+                box.gather_traced(inputs)
+            )
+        )
 
     def program(self, name: str, function: Callable[..., Array], weights: Any, quick_up_to: int = 0) -> Program:
         """The one of this name, which stands for all that `function` does beside evaluating this model."""
@@ -167,7 +201,7 @@ class Model:
 
     def __repr__(self) -> str:
         error = f", scaled error {self.accuracy.scaled_error:.1e}" if self.accuracy else ""
-        return f"<Model of {', '.join(self.problem.box.inputs)}: {self.network.size:,} weights{error}>"
+        return f"<Model of {', '.join(self.problem.box.named)}: {self.network.size:,} weights{error}>"
 
     def _repr_html_(self) -> str:
         training = f"{self.network.size:,} weights, trained for {self.training.seconds:.0f} s."
@@ -175,9 +209,9 @@ class Model:
 
     def evaluate(self, points: np.ndarray, *positions: np.ndarray) -> np.ndarray:
         """Values, or derivatives in the columns at one or two arrays of positions, with no check of the box."""
-        shape = [size for part in positions for size in part.shape]
+        shape = [*self.shape, *(size for part in positions for size in part.shape)]
         # A Hessian carries a whole gradient for each of its columns.
-        load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1)
+        load = len(self.problem.columns) * (positions[1].size if len(positions) == 2 else 1) * math.prod(self.shape)
         sizes = _batch_sizes()
         fitting = [size for size in sizes if size == 1 or size * load <= 2**22 * hardware.current().memory]
         order, flat = len(positions), [np.ravel(part) for part in positions]
@@ -190,7 +224,7 @@ class Model:
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `evaluate`, with points outside the box treated as asked. Also the simulated ones' standard errors."""
         admitted, beyond = self._admitted(points, outside, place)
-        results, stderr = self.evaluate(admitted, *positions), np.full(len(points), np.nan)
+        results, stderr = self.evaluate(admitted, *positions), np.full((len(points), *self.shape), np.nan)
         rows = np.flatnonzero(beyond)
         results[rows] = np.nan
         if outside == "simulate" and rows.size and not positions:
@@ -227,14 +261,20 @@ class Model:
         results = rows.answered(answer, len(rows) if outside == "simulate" else _batch_sizes()[-1])
         # The model knows nothing of how u varies with a component that was fixed.
         for axis, part in enumerate(positions):
-            before = len(rows.shape) + axis * positions[0].ndim
+            before = len(rows.shape + self.shape) + axis * positions[0].ndim
             results[(slice(None),) * before + (np.isin(part, box.free, invert=True),)] = np.nan
-        columns = itertools.product(*([box.columns[i] for i in part.flat] for part in positions))
-        return indexed_like(table, results[()], list(map(derivative_name, columns)))
+        if self.shape and results.ndim > len(rows.shape) + 1 and is_pandas(table):
+            results = results.reshape(*rows.shape, -1)
+        return indexed_like(table, results[()], self.result_names(positions))
+
+    def result_names(self, positions: list[np.ndarray]) -> list[str]:
+        """For each entry of what `evaluate` gives for one point, such as u, du_dx or du_0_dx."""
+        columns = list(itertools.product(*([self.problem.columns[i] for i in part.flat] for part in positions)))
+        return [derivative_name(each, u) for u in by_output(self.quantity, self.shape) for each in columns]
 
     def _differentiate(self, order: int, weights: Weights, points: Array, *positions: Array) -> Array:
         def gradient(point: Array) -> Array:
-            return jax.grad(self.at_point, argnums=1)(weights, point)[positions[0]]
+            return (jax.jacrev if self.shape else jax.grad)(self.at_point, argnums=1)(weights, point)[..., positions[0]]
 
         def hessian(point: Array) -> Array:
             return jax.jacfwd(lambda step: gradient(point.at[positions[1]].add(step)))(jnp.zeros(len(positions[1])))
@@ -298,6 +338,8 @@ def load_model(path: PathLike, problem: Problem | None = None) -> Model:
             raise FeynkacError(f"the model was trained on {difference}")
         parts = _checked(_Parts, from_format_1(found, problem.box) if found["format"] == 1 else found)
         network, form = parts.network, parts.form
+        if (number := picked_output(form)) is not None:
+            problem = problem.output(number)
         shapes = {name: array.shape for name, array in weights.items()}
         inputs = form.inputs(learnt_task(problem.task, form))
         fits = (network.inputs, network.outputs) == (inputs, form.outputs) and network.levels < 16

@@ -16,6 +16,8 @@ class Staging:
     """Paths that end within a stage, to read the rates that depend on u."""
     cheap: int
     """Paths that serve as a control variate, and do not read the model."""
+    life: float = 0.0
+    """Without a horizon, about how long a path goes on. It and `longest` are then in local time scales."""
 
 
 @dataclass(frozen=True)

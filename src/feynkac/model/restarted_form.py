@@ -6,9 +6,9 @@ jumps there. The network also gives s.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,10 @@ from pydantic import Field
 from feynkac import hardware
 from feynkac.model.box_forms import AnchoredForm, FreeForm, OutputForm
 from feynkac.model.choices import choice, exercises_at
-from feynkac.model.form import Form, Reading, later, positive, solution, with_final
+from feynkac.model.form import Form, Reading, later, positive, solution, with_final, within_walls
 from feynkac.model.frame import Frame
 from feynkac.model.local_form import LocalForm
+from feynkac.model.several_form import SeveralForm
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.protocol import Network, Weights
 from feynkac.problem.equation import Point, Scalar
@@ -32,7 +33,7 @@ _JOIN = 0.3
 # Paths go far beyond the box. Features are levelled off from about this many standard deviations on.
 _FAR = 4.0
 
-Inner = Annotated[LocalForm | AnchoredForm | FreeForm | OutputForm, Field(discriminator="kind")]
+Inner = Annotated[LocalForm | AnchoredForm | FreeForm | OutputForm | SeveralForm, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class RestartedForm:
     def answer(self, task: Task, network: Network, weights: Weights, point: Point) -> Scalar:
         """u at a point of the original task."""
         along = restarted(task, self.restart)
+        point = within_walls(task.equation, self.frame, point)
         value = later(along, self, network, weights, cast(Restarted, along.equation).enter(point))
         return with_final(task.equation, point, value)
 
@@ -96,12 +98,27 @@ class RestartedForm:
         return choice(equation, self.frame, partial(solution, along, self, network, weights), equation.enter(point))
 
 
+def of_output(form: Any, number: int) -> Any:
+    """From a form of several outputs."""
+    return (
+        replace(form, inner=of_output(form.inner, number))
+        if isinstance(form, RestartedForm)
+        else replace(form, picked=number)
+    )
+
+
+def picked_output(form: Form) -> int | None:
+    """Which of several outputs this form stands for, if for one."""
+    inner = form.inner if isinstance(form, RestartedForm) else form
+    return inner.picked if isinstance(inner, SeveralForm) else None
+
+
 def learnt_task(task: Task, form: Form) -> Task:
     """The one whose points the network reads."""
     return restarted(task, form.restart) if isinstance(form, RestartedForm) else task
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=80)
 def standings(task: Task, form: RestartedForm, network: Network) -> Callable[[Weights, Array], Array]:
     """`standing` for many points. It is shared, so that training and validation compile it once."""
     return jax.jit(

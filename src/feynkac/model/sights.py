@@ -86,7 +86,7 @@ class Spreads(NamedTuple):
 
 def sights_to_try(equation: Equation) -> Iterator[int]:
     """The end, and then from last to first the dated events that pay, or that may have a switch."""
-    if knows_initial(equation):
+    if knows_initial(equation) and not equation.stationary:
         yield END
         if any(event.sets and all(map(is_stored, event.written.values())) for event in equation.jumps):
             yield END_AFTER_JUMPS

@@ -10,6 +10,7 @@ from feynkac.estimation.monte_carlo import Estimate, check_options, check_query,
 from feynkac.frames import Table, indexed_like
 from feynkac.model.model import Model
 from feynkac.model.walking import FEWEST_PATHS, Walker
+from feynkac.names import by_output
 from feynkac.options import check_whole
 from feynkac.problem.problem import Problem
 
@@ -36,15 +37,25 @@ def simulate(
     """
     if not isinstance(source, Problem | Model):
         raise FeynkacError(f"simulate takes a Problem or a Model, not {type(source).__name__}")
-    box = (source.problem if isinstance(source, Model) else source).box
+    problem = source.problem if isinstance(source, Model) else source
+    box = problem.box
     points = box.gather(box.merge(table, inputs))
     flat, rng = points.reshape(-1, points.shape[-1]), np.random.default_rng(check_whole("seed", seed, 0))
     if isinstance(source, Model):
         found = simulate_model(source, flat, paths, tolerance, rng, scheme, sde_steps)
     else:
         found = simulate_points(source.equation, flat, paths, tolerance, rng, scheme, sde_steps)
-    columns = {name: column.reshape(points.shape[:-1]) for name, column in vars(found).items() if column is not None}
-    return Estimate(**{name: indexed_like(table, column, [name]) for name, column in columns.items()})
+    columns = {
+        name: column.reshape(points.shape[:-1] + column.shape[1:])
+        for name, column in vars(found).items()
+        if column is not None
+    }
+    return Estimate(
+        **{
+            name: indexed_like(table, column, by_output(name, problem.equation.shape))
+            for name, column in columns.items()
+        }
+    )
 
 
 def simulate_model(
@@ -67,5 +78,6 @@ def simulate_model(
 
 
 def few_paths(model: Model, plain: int) -> int:
-    """For a quick check: so many plain paths, or what serves as well where paths branch."""
-    return FEWEST_PATHS if model.problem.equation.reads_solution else plain
+    """For a quick check: so many plain paths, or fewer where paths branch or have no horizon."""
+    equation = model.problem.equation
+    return FEWEST_PATHS if equation.reads_solution else plain // (8 if equation.stationary else 1)

@@ -9,6 +9,7 @@ from feynkac.model.local_form import LocalForm
 from feynkac.model.model import Model
 from feynkac.model.record import Labels
 from feynkac.model.restarted_form import RestartedForm
+from feynkac.model.several_form import SeveralForm
 from feynkac.problem.equation import Equation
 
 _FORMS = {
@@ -56,11 +57,18 @@ def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]
     if isinstance(form, RestartedForm) and (staging := labels.staging):
         found = derived(equation, form.inner, replace(labels, staging=None))
         found["Form"] += "; joined smoothly to exercise" * form.exercises
+        length = (
+            f"{staging.longest:.3g} of the local time scale" if equation.stationary else f"up to {staging.longest:.3g}"
+        )
         found["Labels"] = (
-            f"read the model after stages of up to {staging.longest:.3g}, {staging.in_a_row} in a row; "
-            f"in each: {found['Labels']}"
+            f"read the model after stages of {length}, {staging.in_a_row} in a row; in each: {found['Labels']}"
         )
         return found
+    if isinstance(form, SeveralForm):
+        parts = [derived(equation, each, labels) for each in form.forms]
+        bounds = [part["Bounds"].replace("u", f"u_{k}") for k, part in enumerate(parts) if "Bounds" in part]
+        found = parts[0] | {"Form": f"one for each of {len(parts)} outputs; the first: {parts[0]['Form']}"}
+        return found | ({"Bounds": "; ".join(bounds)} if bounds else {})
     found = {"Form": _local(form) if isinstance(form, LocalForm) else _FORMS[form.kind]}
     if isinstance(form, LocalForm) and (count := form.features.pooled):
         shapes = equation.states | {name: each.shape for name, each in equation.box.inputs.items()}
@@ -75,8 +83,9 @@ def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]
 
 
 def _local(form: LocalForm) -> str:
-    if not form.sights and not form.walls:
+    if not (form.sights or form.walls or form.reflecting):
         return _FORMS["free"]
     switches = sum(array.size for sight in form.sights for array in sight.arrays)
     counts = {"kinks and steps": switches, "walls": len(form.walls.vols) if form.walls else 0}
+    counts["reflecting walls"] = len(form.reflecting.vols) if form.reflecting else 0
     return "; ".join([_REACHES[form.reach], *(f"{name}: {count}" for name, count in counts.items() if count)])

@@ -42,7 +42,7 @@ class Effort:
 
 class Walker:
     def __init__(self, model: Model, rng: np.random.Generator, scheme: str | None = None, steps: int | None = None):
-        """`steps` are those of the scheme over the largest t."""
+        """`steps` are those of the scheme over the largest t or, if there is none, in a local time scale."""
         form, labels = cast(RestartedForm, model.form), model.training.labels
         assert labels.staging
         task = learnt_task(model.problem.task, form)
@@ -51,8 +51,9 @@ class Walker:
             self.equation, scheme or (None if labels.chosen_by_user else labels.scheme), labels.double
         )
         self._read = partial(standings(task, form, model.network), model.weights)
-        self._whole = float(self.equation.box.high[0])
-        self._steps_a_time = steps / self._whole if steps else 2 * labels.time_steps / self.staging.longest
+        self._whole = self.staging.life if self.equation.stationary else float(self.equation.box.high[0])
+        over = 1.0 if self.equation.stationary else self._whole
+        self._steps_a_time = steps / over if steps else 2 * labels.time_steps / self.staging.longest
 
     def effort(self, points: np.ndarray, readings: float, exercise_stages: int = _EXERCISE_STAGES) -> Effort:
         """For about so many readings of the model on each path from these points of the original."""
@@ -82,6 +83,8 @@ class Walker:
         )
 
     def longest(self, points: np.ndarray, effort: Effort) -> np.ndarray:
+        if self.equation.stationary:
+            return np.full(len(points), min(self.staging.longest, self._whole / effort.stages))
         return np.clip(points[:, 0] / effort.stages, 100 * self.equation.date_tolerance(float), self.staging.longest)
 
     def paths(self, points: np.ndarray, count: int, effort: Effort) -> Paths:

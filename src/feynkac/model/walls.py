@@ -4,6 +4,7 @@ Each wall's chance of a hit is that of a Brownian motion with the noise and the 
 network scales its distance and shifts its drift. So u meets each wall's value, over a layer of the right thickness.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,14 +20,18 @@ from feynkac.model.frame import Frame
 from feynkac.model.outlook import Outlook
 from feynkac.model.views import extremes
 from feynkac.problem.equation import Scalar, State
+from feynkac.problem.formula import Scope
 from feynkac.problem.operations import normal_cdf
+from feynkac.problem.walls import ByWall
 
-ByWall = Float[Array, " walls"]
+Gaps = Callable[[Scope], ByWall]
 
 # In standard deviations. Within these, neither factor of the chance of a hit leaves single precision.
 _FARTHEST, _STRONGEST = 9.0, 3.5
 # Where noise towards a wall vanishes, this share of what is typical is left.
 _LEAST_VOL = 0.02
+# A point on a wall is read this far within, so that its derivatives are those from that side.
+_JUST_WITHIN = 1e-6
 
 
 class Approach(NamedTuple):
@@ -41,16 +46,16 @@ class Approach(NamedTuple):
     """The root of the share of its time, from 0 to about 1."""
 
 
-def gaps_and_gradients(outlook: Outlook, state: State) -> tuple[ByWall, Gradients]:
+def gaps_and_gradients(outlook: Outlook, read: Gaps, state: State) -> tuple[ByWall, Gradients]:
     def gaps(state: State) -> tuple[ByWall, ByWall]:
-        found = outlook.equation.walls(outlook.scope(state, 0.0))
+        found = read(outlook.scope(state, 0.0))
         return found, found
 
     return (jax.jacfwd if len(state) <= MOST_SEPARATE else jax.jacrev)(gaps, has_aux=True)(state)[::-1]
 
 
 @dataclass(frozen=True)
-class Walls:
+class WallScales:
     vols: tuple[float, ...]
     """How fast noise typically moves each wall's formula. If not at all, u may jump at that wall."""
     curvatures: tuple[float, ...]
@@ -60,30 +65,47 @@ class Walls:
     heads: int
     """How many sets of outputs there are: one for each wall, or one for all."""
 
+    def _variances(self, gaps: ByWall, gradients: Gradients, pulls: Gradients) -> ByWall:
+        vols = np.array(self.vols)
+        least = np.where(vols > 0, _LEAST_VOL * vols, 1.0) ** 2
+        return jnp.maximum(totals(pulls * gradients), 0.0) + np.array(self.curvatures) * gaps + least
+
+    def _time(self, outlook: Outlook, frame: Frame) -> tuple[Scalar, Scalar]:
+        """That over which layers have grown, and the root of its share of the most that it can be."""
+        if outlook.equation.stationary:
+            return jnp.asarray(self.crossing), jnp.ones(())
+        time = outlook.horizon * self.crossing / (outlook.horizon + self.crossing)
+        return time, jnp.sqrt(time / min(self.crossing, frame.longest))
+
+    def _is_by_component(self, pooled: int) -> bool:
+        return bool(pooled) and len(self.vols) % pooled == 0
+
+
+@dataclass(frozen=True)
+class Walls(WallScales):
     @property
     def outputs(self) -> int:
         return 3 * self.heads
 
     def approach(self, outlook: Outlook, frame: Frame) -> Approach:
         equation, start, vols = outlook.equation, outlook.start.mean, np.array(self.vols)
-        gaps, gradients = gaps_and_gradients(outlook, start)
-        gaps = jnp.maximum(gaps, 0.0)
+        gaps, gradients = gaps_and_gradients(outlook, equation.walls, start)
+        gaps -= jax.lax.stop_gradient(jnp.minimum(gaps, 0.0))
         pulls = outlook.noise_on_the_way.times(gradients)
-        least = np.where(vols > 0, _LEAST_VOL * vols, 1.0) ** 2
-        variances = jnp.maximum(totals(pulls * gradients), 0.0) + np.array(self.curvatures) * gaps + least
-        time = outlook.horizon * self.crossing / (outlook.horizon + self.crossing)
-
-        def value(foot: State) -> Scalar:
-            found = equation.on_wall(outlook.scope(foot, 0.0), gently)
-            return jnp.where(jnp.isfinite(found), found, frame.mean)
-
+        variances, (time, age) = self._variances(gaps, gradients, pulls), self._time(outlook, frame)
         paid = equation.terms.keys() & {"boundary", "exercise"}
-        varies = any(equation.terms[key].reads & {*equation.states} for key in paid)
+        if any(equation.terms[key].reads & {*equation.states} for key in paid):
+            values = equation.on_walls(outlook.point, start - (gaps / variances)[:, None] * pulls, 0 * gaps, gently)
+        else:
+            values = equation.on_wall(outlook.scope(start, 0.0), gently)
+        distances = gaps / jnp.sqrt(variances * time)
+        if equation.absorbing:
+            distances += jax.lax.stop_gradient(jnp.maximum(_JUST_WITHIN - distances, 0.0))
         return Approach(
-            jnp.where(vols > 0, gaps / jnp.sqrt(variances * time), 1e4),
+            jnp.where(vols > 0, distances, 1e4),
             jnp.where(vols > 0, totals(gradients * outlook.trend) * jnp.sqrt(time / variances), 0.0),
-            jax.vmap(value)(start - (gaps / variances)[:, None] * pulls) if varies else value(start),
-            jnp.sqrt(time / min(self.crossing, frame.longest)),
+            jnp.where(jnp.isfinite(values), values, frame.mean),
+            age,
         )
 
     def features(self, approach: Approach, pooled: int) -> tuple[list[Array], list[Float[Array, " pooled"]]]:
@@ -113,6 +135,3 @@ class Walls:
             odds = hits / (1 - hits + 10 * jnp.finfo(hits.dtype).eps) + 1e-12
             boundary = totals(odds * boundary) / totals(odds)
         return boundary + jnp.prod(1 - hits) * (interior + bump * totals(bumps * hits) - boundary)
-
-    def _is_by_component(self, pooled: int) -> bool:
-        return bool(pooled) and len(self.vols) % pooled == 0

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import math
+import secrets
 from dataclasses import dataclass, field
 from html import escape
 
@@ -12,7 +14,9 @@ from feynkac.batches import padded
 from feynkac.display import as_html
 from feynkac.files import PathLike, check_writable, replacing
 from feynkac.model import summary
+from feynkac.model.accuracy import Accuracy
 from feynkac.model.model import Model
+from feynkac.options import check_positive
 from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure
 from feynkac.plots.slices import draw_slice
 from feynkac.plots.views import View
@@ -52,8 +56,32 @@ def report(model: Model, output: PathLike | None = None, time: float = 15, seed:
     """Validate the model afresh, as `validate` does, and make the page. With `output`, it is saved there."""
     if output is not None:
         check_writable(output)
-    accuracy, comparison = measure(model, time, seed)
-    title = model.problem.description or "A feynkac model"
+    check_positive("time", time)
+    title, sections, errors = model.problem.description or "A feynkac model", [], []
+    outputs = [model.output(number) for number in range(math.prod(model.shape))]
+    seed = secrets.randbits(32) if seed is None else seed
+    for one in outputs:
+        accuracy, comparison = measure(one, time / len(outputs), seed)
+        sections += [f"<h1>Output {one.quantity}</h1>"] * bool(model.shape) + _sections(one, accuracy, comparison)
+        errors.append(accuracy.scaled_error)
+    facts = [*map(list, summary.facts(model).items()), ["Validation seed", str(seed)]]
+    parts = [
+        f"<h1>{escape(title)}</h1>",
+        *sections,
+        "<h2>Training</h2>",
+        _image(_curve(model, max(errors)), "The error during training"),
+        as_html([facts]),
+        "<h2>Problem</h2>",
+        f"<pre>{escape(summary.problem_text(model))}</pre>",
+    ]
+    found = Report(title, "\n".join(parts))
+    if output is not None:
+        found.save(output)
+    return found
+
+
+def _sections(model: Model, accuracy: Accuracy, comparison: Comparison) -> list[str]:
+    """On the error of one output."""
     against = "the exact solution" if accuracy.reference == "exact" else "a simulation with other noise and finer steps"
     bound = "at most " if accuracy.upper_bound else ""
     headline = (
@@ -63,9 +91,7 @@ def report(model: Model, output: PathLike | None = None, time: float = 15, seed:
     worst = [["inputs", "model", "reference", "error"]]
     for point in sorted(accuracy.worst_points + accuracy.structured.worst_points, key=lambda point: -point.error)[:5]:
         worst.append([point.where, f"{point.model:.6g}", f"{point.reference:.6g}", f"{point.error:.2e}"])
-    facts = [*map(list, summary.facts(model).items()), ["Validation seed", str(accuracy.seed)]]
-    parts = [
-        f"<h1>{escape(title)}</h1>",
+    return [
         as_html([headline]),
         "<h2>Error</h2>",
         as_html([accuracy.table(), *accuracy.notes()]),
@@ -76,16 +102,7 @@ def report(model: Model, output: PathLike | None = None, time: float = 15, seed:
         "<h2>Derivatives</h2>",
         as_html([accuracy.derivative_table()]),
         *(_slices(model, comparison) if model.problem.can_simulate else []),
-        "<h2>Training</h2>",
-        _image(_curve(model, accuracy.scaled_error), "The error during training"),
-        as_html([facts]),
-        "<h2>Problem</h2>",
-        f"<pre>{escape(summary.problem_text(model))}</pre>",
     ]
-    found = Report(title, "\n".join(parts))
-    if output is not None:
-        found.save(output)
-    return found
 
 
 def _image(figure: Figure, description: str) -> str:

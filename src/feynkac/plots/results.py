@@ -12,6 +12,7 @@ from feynkac.analysis.uncertainty import Uncertainty
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
 from feynkac.market.calibration import MarketFit
+from feynkac.names import by_output
 from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure, save
 from feynkac.plots.smiles import smiles
 
@@ -39,18 +40,23 @@ def plot_result(
 
 def _calibration(result: Calibration) -> Figure:
     samples = list(result.posterior.samples.items())[:_MOST_PARAMETERS] if result.posterior else []
-    figure = new_figure(9, 6.5 if samples else 4)
-    rows = figure.add_gridspec(2 if samples else 1)
-    left, right = rows[0].subgridspec(1, 2).subplots(squeeze=False).flat
-    ends = [result.fitted.min(), result.fitted.max()]
-    left.plot(ends, ends, color=SHADE, linewidth=0.8)
-    left.plot(result.fitted, result.fitted + result.residuals, "o", ms=3, color=MODEL)
-    left.set(xlabel="fitted u", ylabel="observed u")
-    right.axhspan(-result.rmse, result.rmse, color=SHADE, alpha=0.2, label=f"RMSE {result.rmse:.3g}")
-    right.plot(result.fitted, result.residuals, "o", ms=3, color=MODEL)
-    right.set(xlabel="fitted u", ylabel="observed − fitted")
-    right.legend()
-    below: Any = rows[1].subgridspec(1, len(samples)).subplots(squeeze=False).flat if samples else []
+    fitted, residuals = (each.reshape(len(each), -1) for each in (result.fitted, result.residuals))
+    names = by_output("u", result.fitted.shape[1:])
+    observed = [number for number, name in enumerate(names) if not result.outputs or name in result.outputs]
+    figure = new_figure(9, 1.5 + 2.5 * (len(observed) + bool(samples)))
+    rows = figure.add_gridspec(len(observed) + bool(samples))
+    for row, number in enumerate(observed):
+        left, right = rows[row].subgridspec(1, 2).subplots(squeeze=False).flat
+        own, misses, name = fitted[:, number], residuals[:, number], names[number]
+        ends, rmse = [np.nanmin(own), np.nanmax(own)], result.outputs[name].rmse if result.outputs else result.rmse
+        left.plot(ends, ends, color=SHADE, linewidth=0.8)
+        left.plot(own, own + misses, "o", ms=3, color=MODEL)
+        left.set(xlabel=f"fitted {name}", ylabel=f"observed {name}")
+        right.axhspan(-rmse, rmse, color=SHADE, alpha=0.2, label=f"RMSE {rmse:.3g}")
+        right.plot(own, misses, "o", ms=3, color=MODEL)
+        right.set(xlabel=f"fitted {name}", ylabel="observed − fitted")
+        right.legend()
+    below: Any = rows[-1].subgridspec(1, len(samples)).subplots(squeeze=False).flat if samples else []
     for axes, (name, draws) in zip(below, samples, strict=True):
         axes.hist(draws.ravel(), 40, color=MODEL)
         axes.axvline(result.parameters[name].value, color=REFERENCE)

@@ -36,7 +36,7 @@ def plot(
     check_picture(output)
     if compare is not None:
         check_choice("compare", compare, ("exact", "simulate"))
-    view = View.of(model, split_names(over), at or {}, split_names(derivative))
+    view = View.of(model.output(None), split_names(over), at or {}, split_names(derivative))
     if len(view.over) == 1:
         figure = new_figure(6.5, 5.2 if compare else 4)
         rows = figure.subplots(2, sharex=True, height_ratios=(3, 1)) if compare else None

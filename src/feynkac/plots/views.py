@@ -58,7 +58,7 @@ class View:
 
     @property
     def quantity(self) -> str:
-        return derivative_name([self.box.columns[position] for position in self.positions])
+        return derivative_name([self.box.columns[position] for position in self.positions], self.model.quantity)
 
     def column(self, axis: int) -> int:
         """The position whose values stand on this axis."""
@@ -152,7 +152,7 @@ class View:
         box, base, still, parts = self.box, self.base, set(self.box.free.tolist()) - set(self.moving), []
         for name, part in box.slices.items():
             positions = [i for i in range(part.start, part.stop) if i in still]
-            if len(positions) == part.stop - part.start and np.ptp(base[part]) == 0:
+            if positions and len(positions) == part.stop - part.start and np.ptp(base[part]) == 0:
                 parts.append(f"{name} = {base[part.start]:.4g}")
             else:
                 parts += [f"{box.columns[i]} = {base[i]:.4g}" for i in positions]

@@ -21,6 +21,7 @@ from feynkac.errors import FeynkacError, abridge, suggest
 from feynkac.frames import Table, as_mapping
 from feynkac.names import match_names
 from feynkac.problem.formula import Formula, Scope
+from feynkac.problem.names import NO_HORIZON
 from feynkac.problem.operations import Value, describe_shape, whole_numbers
 from feynkac.problem.schema import Entry
 
@@ -100,6 +101,8 @@ class Box:
 
     def __init__(self, inputs: Iterable[Input]):
         self.inputs = {input.name: input for input in inputs}
+        self.named = {name: input for name, input in self.inputs.items() if name != NO_HORIZON}
+        """The inputs that users see."""
         self.slices: dict[str, slice] = {}
         count = 0
         for name, input in self.inputs.items():
@@ -133,11 +136,13 @@ class Box:
         """Where each input and each single column lies in a point, in the input's shape."""
         every = np.arange(len(self.columns))
         columns = {column: np.array(position) for position, column in enumerate(self.columns)}
-        return columns | {name: every[part].reshape(self.inputs[name].shape) for name, part in self.slices.items()}
+        found = columns | {name: every[part].reshape(self.inputs[name].shape) for name, part in self.slices.items()}
+        return {name: positions for name, positions in found.items() if name != NO_HORIZON}
 
     def locate(self, name: str) -> np.ndarray:
         if name not in self.positions:
-            raise FeynkacError(f"there is no input {name}; {suggest(name, [*self.inputs, *self.columns[:12]])}")
+            columns = [column for column in self.columns[:12] if column != NO_HORIZON]
+            raise FeynkacError(f"there is no input {name}; {suggest(name, [*self.named, *columns])}")
         return self.positions[name]
 
     def locate_free(self, name: str) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from feynkac.errors import FeynkacError, located, suggest
 from feynkac.precision import precision
 from feynkac.problem import curves
 from feynkac.problem.box import Box, read_input, read_shape
-from feynkac.problem.conditions import INEQUALITIES, gap
 from feynkac.problem.events import read_events
 from feynkac.problem.fingerprints import Fingerprints, differing, take_fingerprints
 from feynkac.problem.formula import (
@@ -33,14 +32,17 @@ from feynkac.problem.formula import (
     stacked,
     wrong_shape,
 )
-from feynkac.problem.names import CLOCKS
+from feynkac.problem.names import CLOCKS, NO_HORIZON
 from feynkac.problem.operations import Value, describe_shape
-from feynkac.problem.schema import Document
-from feynkac.problem.syntax import Expression
+from feynkac.problem.outputs import PAYMENTS, shape_of_solution, with_one_output
+from feynkac.problem.schema import Document, Entry
+from feynkac.problem.stationary import check_stationary
+from feynkac.problem.walls import Walls, comparisons, entries_of, gaps_of, short_form
 
 MAX_STATES = 5_000
 ONE_NUMBER = "one number (reduce it with sum, mean, max or an index)"
 _MAY_READ_U = ("killing", "source")
+_NO_TIME = "time is missing; give it, or leave out equation.initial too for the stationary solution"
 
 Point = Float[Array, " columns"]
 """Every column of every input: t, then states, then parameters."""
@@ -57,8 +59,12 @@ class Equation:
     follow the linear equation that is left.
     """
 
-    def __init__(self, document: Document):
-        self.document = document
+    def __init__(self, document: Document, whole: "Equation | None" = None):
+        """For one of several outputs, `whole` is the equation of them all."""
+        self.document, self._whole = document, whole
+        self.stationary = document.time is None
+        """Whether there is no horizon, so that paths run until they are stopped."""
+        self.reads_horizon = False
         self._constants = {**document.constants, "pi": math.pi}
         self.parameters = list(document.parameters)
         self.box = self._read_box(document)
@@ -84,7 +90,16 @@ class Equation:
         self.owners = np.repeat(list(self.states), [math.prod(shape) for shape in self.states.values()])
         """The name of the state that each component belongs to."""
         given: dict[str, Any] = {key: term for key, term in document.equation if term is not None and key != "exact"}
-        self.terms = {key: self._read_term(key, term) for key, term in given.items()}
+        absorbing, reflecting = entries_of(document)
+        self.absorbing = Walls(self, absorbing) if absorbing else None
+        """Those of `[[walls]]`. They also make `inside` and `boundary`."""
+        self.reflecting = Walls(self, reflecting) if reflecting else None
+        given |= short_form(list(absorbing.values())) if absorbing else {}
+        if self.stationary == ("initial" in given):
+            raise FeynkacError(_NO_TIME if self.stationary else "equation.initial is missing")
+        self.terms = {
+            key: self._read_term(key, term) for key, term in (given | {"initial": given.get("initial", "0")}).items()
+        }
         self.terms.setdefault("diffusion", self._read_term("diffusion", {}))
         """The keys of `[equation]`, but for the `reaction`. The diffusion is always there."""
         self.reaction = {
@@ -92,9 +107,8 @@ class Equation:
         }
         """`killing` and `source`, if they read u."""
         self._check_reads()
-        inside = self.terms.get("inside")
-        self._gaps = _gaps(inside.expression, self.definitions) if isinstance(inside, Formula) else []
-        self.reads_horizon = False
+        self._wall_shapes = {term: self.shape_of(term) for term in self._of_walls.values()}
+        shape_of_solution(self._payments_among(self._wall_shapes), document.outputs)
         self.shapes = self._term_shapes()
         self.events, self.calendars = read_events(self, document.events)
         self.jumps = [event for event in self.events if event.rate and not event.side]
@@ -105,7 +119,11 @@ class Equation:
         """If the diffusion is by state, the components that its noises drive."""
         diffusion = self.shapes.get("diffusion", ())
         self.noises = len(self.noisy) or (diffusion[1] if len(diffusion) == 2 else self.dimension)
+        self.shape = shape_of_solution(self._payments, document.outputs)
+        """Of u."""
         self._check_shapes()
+        if self.stationary:
+            check_stationary(self)
 
     def coefficient(self, place: str, term: Any, *own_names: str) -> Coefficient:
         """A formula or a Python function that may read this equation's names, and its own."""
@@ -131,7 +149,39 @@ class Equation:
             )
         for number, event in enumerate(self.events):
             found |= {f"events.{number}.{key}": term for key, term in event.written.items()}
-        return found
+        return found | (self.reflecting.written if self.reflecting else {})
+
+    @property
+    def _of_walls(self) -> dict[str, Formula]:
+        return {k: term for walls in (self.absorbing, self.reflecting) if walls for k, term in walls.written.items()}
+
+    @property
+    def _payments(self) -> dict[Coefficient, tuple[int, ...]]:
+        """With their shapes."""
+        shapes = {(self.terms | self.reaction)[key]: shape for key, shape in self.shapes.items()}
+        shapes |= {event.pay: event.pay_shape for event in self.events if event.pay}
+        return self._payments_among(self._wall_shapes | shapes)
+
+    @staticmethod
+    def _payments_among(shapes: Mapping[Any, tuple[int, ...]]) -> dict[Coefficient, tuple[int, ...]]:
+        return {term: shape for term, shape in shapes.items() if term.place.rpartition(".")[2] in PAYMENTS}
+
+    @property
+    def whole(self) -> "Equation":
+        return self._whole or self
+
+    @cached_property
+    def outputs(self) -> list["Equation"]:
+        """The equation of each output."""
+        if not self.shape:
+            return [self]
+        lists = {term.place for term, shape in self._payments.items() if shape == self.shape}
+        lists -= {"equation.boundary"} if self.absorbing else set()
+        return [Equation(with_one_output(self.document, lists, k), self) for k in range(self.shape[0])]
+
+    def for_each_output(self, value: Value) -> Array:
+        value = jnp.asarray(value, float)
+        return jnp.broadcast_to(value.reshape(()) if value.size == 1 else value, self.shape)
 
     @property
     def constants(self) -> Scope:
@@ -155,6 +205,7 @@ class Equation:
     def along_paths(self) -> list[Coefficient]:
         """The coefficients that are read all along a path."""
         terms = [term for key, term in self.terms.items() if key != "initial"]
+        terms += self.reflecting.written.values() if self.reflecting else ()
         return [*terms, *self.reaction.values(), *(event.rate for event in self.events if event.rate)]
 
     @property
@@ -265,8 +316,9 @@ class Equation:
         return scope | {"horizon": horizon, "elapsed": elapsed, "t": jnp.maximum(horizon - elapsed, 0.0)}
 
     def scalar(self, key: str, scope: Scope, apply: Apply = plainly) -> Scalar:
-        """A coefficient that is one number, 0 if the equation lacks it."""
-        return jnp.asarray(self.terms[key](scope, apply) if key in self.terms else 0.0, float).reshape(())
+        """A coefficient that is one number, or a payment with one for each output. 0 if the equation lacks it."""
+        value = jnp.asarray(self.terms[key](scope, apply) if key in self.terms else 0.0, float)
+        return self.for_each_output(value) if key in PAYMENTS else value.reshape(())
 
     def final(self, scope: Scope) -> Scalar:
         """u at t = 0."""
@@ -275,6 +327,14 @@ class Equation:
     def on_wall(self, scope: Scope, apply: Apply = plainly) -> Scalar:
         """What a path gets that runs into a wall. It can exercise just before."""
         return self._or_exercise(self.scalar("boundary", scope, apply), scope)
+
+    def on_walls(self, point: Point, feet: Array, times: Array, apply: Apply = plainly) -> Array:
+        """The same for each absorbing wall, at its own row of these states and times."""
+        scope_at = partial(self.scope, point)
+        if self.absorbing is None:
+            return jax.vmap(lambda *foot: self.on_wall(scope_at(*foot), apply))(feet, times)
+        values = self.absorbing.at_feet("value", scope_at, feet, times, apply=apply)
+        return jax.vmap(lambda value, *foot: self._or_exercise(value, scope_at(*foot)))(values, feet, times)
 
     def _or_exercise(self, value: Scalar, scope: Scope) -> Scalar:
         return jnp.maximum(value, self.scalar("exercise", scope)) if "exercise" in self.terms else value
@@ -294,11 +354,8 @@ class Equation:
         return jnp.broadcast_to(jnp.ravel(jnp.asarray(drift, float)), (self.dimension,))
 
     def walls(self, scope: Scope) -> Float[Array, " walls"]:
-        """One number for each comparison in `inside`, positive inside and 0 on the edge."""
-        inside = self.terms["inside"]
-        scope = inside.define(scope)
-        with located(inside.place):
-            return jnp.concatenate([jnp.ravel(evaluate(gap, scope)) for gap in self._gaps])
+        """One number for each absorbing wall, positive inside and 0 on it."""
+        return self.absorbing.gaps(scope) if self.absorbing else gaps_of(cast(Formula, self.terms["inside"]), scope)
 
     def is_inside(self, scope: Scope) -> Array | bool:
         return (self.walls(scope) > 0).all() if "inside" in self.terms else True
@@ -319,7 +376,8 @@ class Equation:
 
     def _read_box(self, document: Document) -> Box:
         constants, inputs = self.constants, []
-        sections = {"time": {"t": document.time.t}, "state": document.state, "parameters": document.parameters}
+        clock = {"t": document.time.t} if document.time else {NO_HORIZON: Entry(value=1)}
+        sections = {"time": clock, "state": document.state, "parameters": document.parameters}
         for section, entries in sections.items():
             for name, entry in entries.items():
                 with located(f"{section}.{name}"):
@@ -358,6 +416,8 @@ class Equation:
             raise wrong_shape(term, shape, f"a number{as_state}, as {name} is")
 
     def _check_reads(self) -> None:
+        if isinstance(inside := self.terms.get("inside"), Formula):
+            comparisons(inside)
         if "t" in self.terms["initial"].reads:
             raise FeynkacError("equation.initial: t is always 0 here; write horizon for the t of the query")
         if "boundary" in self.terms and "inside" not in self.terms:
@@ -405,26 +465,14 @@ class Equation:
                 fits = shape in ((), (m, m)) or "diffusion" not in self.shapes
                 wanted = f"a number or shape [{m}, {m}], as there are {m} noises"
             else:
-                fits, wanted = key == "inside" or math.prod(shape) == 1, ONE_NUMBER
+                fits, wanted = key in ("inside", *PAYMENTS) or math.prod(shape) == 1, ONE_NUMBER
             if not fits:
                 raise wrong_shape((self.terms | self.reaction)[key], shape, wanted)
-
-
-def _gaps(region: Expression, definitions: Definitions) -> list[Expression]:
-    """The smooth formulas that are positive just where `region` holds."""
-    gaps, pending, seen = [], [region], set()
-    while pending:
-        part = pending.pop(0)
-        if part.operation == "and":
-            pending.extend(part.arguments)
-        elif part.name in definitions:
-            if part.name not in seen:
-                pending.append(definitions[part.name].expression)
-            seen.add(part.name)
-        elif part.operation in INEQUALITIES:
-            gaps.append(gap(part))
-        else:
+        for term in self.reflecting.terms("leak") if self.reflecting else ():
+            if math.prod(self._wall_shapes[term]) != 1:
+                raise wrong_shape(term, self._wall_shapes[term], ONE_NUMBER)
+        if self.shape and (self.has_choices or self.reacts):
             raise FeynkacError(
-                'equation.inside: write comparisons with < or >, joined by "and", as in "x > 0 and x < 1"'
+                "with exercise, a choice to stop or a term that reads u, there is only one output; reduce "
+                f"{next(term.place for term, shape in self._payments.items() if shape == self.shape)} to one number"
             )
-    return gaps

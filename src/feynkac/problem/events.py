@@ -116,6 +116,7 @@ class Event:
             self.sets[name] = self._read(f"set.{name}", term)
         if self.rate and (drawn := sorted(self.rate.reads & self.draws.keys())):
             raise FeynkacError(f"{self.rate.place}: a rate cannot read {drawn[0]}, which is drawn at the jump")
+        self.pay_shape: tuple[int, ...] = ()
         self._check_shapes()
         reads_clocks = any(term.reads & {"t", "elapsed"} for term in self.written.values())
         self.apply: Apply = _on_the_dot if reads_clocks and not self.rate else plainly
@@ -156,7 +157,7 @@ class Event:
         return jnp.asarray(self.written["rate"](scope), float).reshape(())
 
     def payment(self, scope: Scope) -> Array:
-        return jnp.asarray(0.0 if self.pay is None else self.pay(scope, self.apply), float).reshape(())
+        return self.equation.for_each_output(0.0 if self.pay is None else self.pay(scope, self.apply))
 
     def state_after(self, scope: Scope, apply: Apply | None = None) -> Float[Array, " states"]:
         return self.equation.stack(
@@ -194,6 +195,8 @@ class Event:
             shape = self.equation.shape_of(term, **draws)
             if key.startswith("set."):
                 self.equation.check_fits_state(term, shape, key.removeprefix("set."))
+            elif key == "pay":
+                self.pay_shape = shape
             elif math.prod(shape) != 1:
                 remedy = "all, any, min, max or an index" if key == "when" else "sum, mean, max or an index"
                 raise wrong_shape(term, shape, f"one number (reduce it with {remedy})")

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 from feynkac.errors import FeynkacError
 from feynkac.problem.box import MAX_COLUMNS
 from feynkac.problem.equation import ONE_NUMBER, Equation
 from feynkac.problem.formula import Formula, wrong_shape
-from feynkac.problem.schema import Training
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,15 @@ class Task:
     features: int
     """How many numbers describe a point to the network."""
 
+    @property
+    def outputs(self) -> list["Task"]:
+        return [read_task(each) for each in self.equation.outputs]
 
-def read_task(equation: Equation, table: Training) -> Task:
+
+@lru_cache(maxsize=256)
+def read_task(equation: Equation) -> Task:
+    table = equation.document.training
+
     def formula(key: str, *own_names: str) -> Formula | None:
         text = getattr(table, key)
         return cast(Formula, equation.coefficient(f"training.{key}", text, *own_names)) if text else None
@@ -54,6 +61,8 @@ def read_task(equation: Equation, table: Training) -> Task:
     hints = Hints(**(dict(table) | formulas))
     if hints.output and "network" not in hints.output.reads:
         raise FeynkacError("training.output: the formula must read network")
+    if equation.shape and (hints.output or hints.weight):
+        raise FeynkacError("training: output and weight are for a single output; with several, leave them out")
     if hints.outputs and not hints.output:
         raise FeynkacError("training.outputs: there is no formula to read them; give output too")
     if (hints.reuse or 1) > 1 and not equation.payoff_only_columns.size:

@@ -7,6 +7,8 @@ from feynkac.problem.syntax import KEYWORDS
 
 CLOCKS = ("t", "elapsed", "horizon")
 
+NO_HORIZON = "no horizon"
+"""Stands for t in the points of a stationary problem. It is fixed, and no formula or table can name it."""
 _RESERVED = (*CLOCKS, *KEYWORDS, "pi", "network", "u", "stderr")
 
 

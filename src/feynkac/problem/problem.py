@@ -6,6 +6,7 @@ from typing import Any
 
 from feynkac.display import Block, as_html
 from feynkac.errors import FeynkacError
+from feynkac.options import check_whole
 from feynkac.problem.equation import Equation
 from feynkac.problem.fingerprints import Fingerprints, differing
 from feynkac.problem.formula import absent
@@ -22,15 +23,16 @@ class Problem:
     """The equation ∂u/∂t = ½ trace(D R Dᵀ ∇²u) + drift · ∇u − killing · u + source, u(x, 0) = initial(x).
 
     D is `diffusion` and R is `correlation`. The arguments are the sections of a problem file and the keys
-    of its `[equation]`; `time` may be just the range of t, and `events` is a list of dicts.
+    of its `[equation]`; `time` may be just the range of t, and `walls` and `events` are lists of dicts.
+    Without `time`, u is the stationary solution.
     """
 
     def __init__(
         self,
         *,
-        time: Any,
+        time: Any = None,
         state: Mapping[str, Any],
-        initial: Term,
+        initial: Term | None = None,
         diffusion: Term | dict[str, Term] | None = None,
         drift: Term | dict[str, Term] | None = None,
         correlation: Term | None = None,
@@ -38,9 +40,11 @@ class Problem:
         source: Term | None = None,
         exact: Term | None = None,
         inside: str | None = None,
-        boundary: str | float | None = None,
+        boundary: str | float | Sequence[Any] | None = None,
         exercise: str | float | None = None,
+        walls: Sequence[Mapping[str, Any]] = (),
         events: Sequence[Mapping[str, Any]] = (),
+        outputs: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         constants: Mapping[str, Any] | None = None,
         definitions: Mapping[str, str] | None = None,
@@ -63,7 +67,9 @@ class Problem:
             {
                 "description": description,
                 "constants": constants or {},
-                "time": time if isinstance(time, Mapping) and "t" in time else {"t": time},
+                "time": time if time is None or (isinstance(time, Mapping) and "t" in time) else {"t": time},
+                "outputs": outputs,
+                "walls": walls or [],
                 "state": state,
                 "parameters": parameters or {},
                 "definitions": definitions or {},
@@ -74,21 +80,36 @@ class Problem:
         )
         self.description = description
         self._check_names()
-        self.equation = Equation(self.document)
-        self.box, self.columns = self.equation.box, self.equation.columns
-        self.task = read_task(self.equation, self.document.training)
+        self._take(Equation(self.document))
+
+    def _take(self, equation: Equation) -> None:
+        self.equation, self.box, self.columns, self.task = equation, equation.box, equation.columns, read_task(equation)
         known = self.document.equation.exact
         self.known = None if known is None or known is absent else KnownSolution(self.equation, known)
+
+    def output(self, number: int) -> "Problem":
+        """This problem with u as that one of its outputs. Its `to_dict` is still that of them all."""
+        one, outputs = copy.copy(self), self.equation.whole.outputs
+        one._take(outputs[check_whole("output", number, 0, len(outputs) - 1)])
+        return one
+
+    def __copy__(self) -> "Problem":
+        (twin := object.__new__(Problem)).__dict__.update(self.__dict__)
+        return twin
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Problem":
         """The problem that a parsed problem file describes."""
         read_document(data)
-        return cls(**{key: value for key, value in data.items() if key != "equation"}, **data["equation"])
+        return cls(**{key: value for key, value in data.items() if key != "equation"}, **data.get("equation", {}))
 
     def to_dict(self) -> dict[str, Any]:
         """The problem as a problem file holds it. Python functions are left out; see `functions`."""
         data = self.document.model_dump(exclude_defaults=True)
+        data.setdefault("equation", {})
+        if self.functions and self.equation.whole.shape:
+            # Without the functions, nothing else may show it.
+            data["outputs"] = self.equation.whole.shape[0]
         for key in self.functions:
             table, name = _holder(data, key)
             del table[name]
@@ -131,12 +152,18 @@ class Problem:
         return self.equation.can_simulate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem.from_dict, (self.document.model_dump(exclude_defaults=True),)
+        whole = self.equation.whole
+        if whole is not self.equation:
+            return Problem.output, (Problem.from_dict(self._as_given()), whole.outputs.index(self.equation))
+        return Problem.from_dict, (self._as_given(),)
+
+    def _as_given(self) -> dict[str, Any]:
+        return self.document.model_dump(exclude_defaults=True)
 
     def blocks(self) -> list[Block]:
         """Its description and its inputs."""
         rows = [["input", "shape", "from", "to", ""]]
-        for name, input in self.box.inputs.items():
+        for name, input in self.box.named.items():
             kind = "fixed" if input.fixed else f"{len(input.values)} values" if input.values else "log" * input.log
             rows.append(
                 [name, " × ".join(map(str, input.shape)), f"{input.low.min():g}", f"{input.high.max():g}", kind]
@@ -147,7 +174,7 @@ class Problem:
         return as_html(self.blocks())
 
     def __repr__(self) -> str:
-        return f"<Problem in {', '.join(self.box.inputs)}: {self.description or 'no description'}>"
+        return f"<Problem in {', '.join(self.box.named)}: {self.description or 'no description'}>"
 
     def _check_names(self) -> None:
         sections: dict[str, str] = {}

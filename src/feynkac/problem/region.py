@@ -1,17 +1,20 @@
-"""Drawing points where there is something to solve: inside the absorbing edge."""
+"""Drawing points where there is something to solve: within the walls."""
 
 from collections.abc import Callable
 from functools import lru_cache
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from feynkac.batches import in_batches
 from feynkac.errors import FeynkacError
+from feynkac.hardware import quick_to_compile
 from feynkac.problem.box import Box
 from feynkac.problem.equation import Equation
 from feynkac.problem.sampling import uniform_points
+from feynkac.problem.walls import Walls
 
 Draw = Callable[[Box, int, np.random.Generator], np.ndarray]
 
@@ -22,14 +25,54 @@ _STOCK, _MOVES = 1024, 12
 _HALVINGS = 5
 
 
+def movable_walls(equation: Equation) -> Walls | None:
+    """The reflecting walls, if the states that they read are free inputs.
+
+    u beyond them is then u at another point of the box, on them. Else it has to be learnt there as anywhere.
+    """
+    box, walls = equation.box, equation.reflecting
+    states = walls.reads("inside") & {*equation.states} if walls else frozenset()
+    free = all(name in box.inputs and np.isin(box.positions[name], box.continuous).all() for name in states)
+    return walls if free else None
+
+
+def has_outside(equation: Equation) -> bool:
+    return "inside" in equation.terms or movable_walls(equation) is not None
+
+
+def is_cut(equation: Equation) -> bool:
+    """Whether a part of the box lies beyond such walls, as far as its corners and random points show."""
+    if not (walls := movable_walls(equation)):
+        return False
+    box, rng = equation.box, np.random.default_rng(0)
+    unit = rng.random((_AT_ONCE, len(box.columns)))
+    unit[::2] = unit[::2].round()
+    gaps = jax.vmap(lambda point: walls.gaps(equation.scope(point, equation.start(point), 0.0)))
+    return bool((in_batches(quick_to_compile(gaps), box.from_unit(unit), sizes=[_AT_ONCE]) < 0).any())
+
+
+def with_state(equation: Equation, point: Array, state: Array) -> Array:
+    """The point whose inputs among the states have these values."""
+    scope = equation.scope(point, state, 0.0)
+    parts = equation.box.slices.items()
+    return jnp.concatenate([jnp.ravel(scope[name]) if name in equation.states else point[part] for name, part in parts])
+
+
 @lru_cache(maxsize=16)
 def _least_gap(equation: Equation) -> Callable[[np.ndarray], Array]:
-    return jax.jit(jax.vmap(lambda point: equation.walls(equation.scope(point, equation.start(point), 0.0)).min()))
+    def least(point: Array) -> Array:
+        scope, found = equation.scope(point, equation.start(point), 0.0), jnp.inf
+        if walls := movable_walls(equation):
+            # A point on a reflecting wall is within it.
+            found = walls.gaps(scope).min() + 1e-300  # type: ignore[assignment]
+        return jnp.minimum(found, equation.walls(scope).min()) if "inside" in equation.terms else jnp.asarray(found)
+
+    return jax.jit(jax.vmap(least))
 
 
 def wall_gaps(equation: Equation, points: np.ndarray) -> np.ndarray:
     """For each point, a number that is above 0 within the walls and passes through 0 on them."""
-    if "inside" not in equation.terms or not len(points):
+    if not has_outside(equation) or not len(points):
         return np.ones(len(points))
     return in_batches(_least_gap(equation), points.astype(float), sizes=[_AT_ONCE])
 
@@ -40,7 +83,7 @@ def is_inside(equation: Equation, points: np.ndarray) -> np.ndarray:
 
 def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
     """Beyond the edge a model is right by construction, so points there would only flatter its error."""
-    if "inside" not in equation.terms:
+    if not has_outside(equation):
         return draw(equation.box, count, rng)
     kept, found = [], 0
     while found < count:
@@ -48,15 +91,16 @@ def draw_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Gener
         kept.append(points[is_inside(equation, points)])
         found += len(kept[-1])
         if found + 30 < _LEAST_SHARE * _AT_ONCE * len(kept):
+            place = "walls: inside" if equation.document.walls else "equation.inside"
             raise FeynkacError(
-                f"equation.inside holds on less than {_LEAST_SHARE:.1%} of the box; narrow the ranges to the region"
+                f"{place} holds on less than {_LEAST_SHARE:.1%} of the box; narrow the ranges to the region"
             )
     return np.concatenate(kept)[:count]
 
 
 def draw_many_inside(equation: Equation, draw: Draw, count: int, rng: np.random.Generator) -> np.ndarray:
     """For training. Where few draws would land inside, most points instead wander off from a stock of uniform ones."""
-    if "inside" not in equation.terms or (stock := _stock(equation)) is None:
+    if not has_outside(equation) or (stock := _stock(equation)) is None:
         return draw_inside(equation, draw, count, rng)
     points, read = draw(equation.box, count, rng).astype(float), _columns_of_walls(equation)
     rows = np.flatnonzero(~is_inside(equation, points))
@@ -75,7 +119,7 @@ def draw_many_inside(equation: Equation, draw: Draw, count: int, rng: np.random.
 
 def pulled_inside(equation: Equation, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each point beyond a wall moves in a line towards a random one inside, until it is a little way within."""
-    if "inside" not in equation.terms:
+    if not has_outside(equation):
         return points
     read = np.setdiff1d(_columns_of_walls(equation), list(equation.box.choices))
     outer, inner = points.astype(float), points.astype(float)
@@ -92,7 +136,8 @@ def pulled_inside(equation: Equation, points: np.ndarray, rng: np.random.Generat
 
 def _columns_of_walls(equation: Equation) -> np.ndarray:
     """The free ones that decide whether a point is inside."""
-    names = equation.terms["inside"].reads
+    names = equation.terms["inside"].reads if "inside" in equation.terms else frozenset()
+    names |= equation.reflecting.reads("inside") if equation.reflecting else frozenset()
     names = names.union(*(start.reads for name, start in equation.starts.items() if name in names))
     inputs = [name for name in equation.box.inputs if name in names or (name == "t" and "horizon" in names)]
     columns = [equation.box.positions[name].ravel() for name in inputs]

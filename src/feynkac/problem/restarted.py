@@ -6,7 +6,7 @@ query at the point that `enter` makes of it.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import jax
@@ -48,13 +48,13 @@ class Restarted(Equation):
     """The ranges of its states only say that they are free. Paths go beyond them."""
 
     def __init__(self, original: Equation, restart: Restart):
-        self.original, self.aged, document = original, restart.aged, original.document
+        self.original, self._restart, self.aged, document = original, restart, restart.aged, original.document
         whole_time = Entry(range=[0, float(original.box.high[0])])
         self._cap, terms = restart.cap, {"initial": restart.initial or document.equation.initial}
         if self._cap:
             terms |= dict.fromkeys(("inside", "boundary"), cast(str, document.equation.exercise))
         changes = {
-            "time": document.time.model_copy(update={"t": whole_time}),
+            "time": document.time and document.time.model_copy(update={"t": whole_time}),
             "state": {name: _free_state(original, name) for name in document.state},
             "parameters": document.parameters | ({"elapsed": whole_time} if self.aged else {}),
             "equation": document.equation.model_copy(update=terms),
@@ -66,6 +66,14 @@ class Restarted(Equation):
     @property
     def reads_solution(self) -> bool:
         return True
+
+    @property
+    def whole(self) -> Equation:
+        return _restarted(self.original.whole, self._restart)
+
+    @cached_property
+    def outputs(self) -> list[Equation]:
+        return [_restarted(each, self._restart) for each in self.original.outputs] if self.shape else [self]
 
     def enter(self, point: Point) -> Point:
         """From a point of the original."""
@@ -80,8 +88,9 @@ class Restarted(Equation):
         """Where paths from these points stand, if they are at these states after these times."""
         moved = np.empty((*states.shape[:-1], points.shape[-1]), points.dtype)
         moved[...] = points
-        left = points[..., 0] - times
-        moved[..., 0] = np.where(left > self.date_tolerance(np.float64), left, 0.0)
+        if not self.stationary:
+            left = points[..., 0] - times
+            moved[..., 0] = np.where(left > self.date_tolerance(np.float64), left, 0.0)
         moved[..., self.state_columns] = states
         if self.aged:
             moved[..., -1] += times
@@ -123,6 +132,10 @@ def _free_state(original: Equation, name: str) -> Entry:
     return Entry(range=np.stack([given.low, given.high + room], axis=-1), scale="log" if given.log else "linear")
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
+def _restarted(original: Equation, restart: Restart) -> Restarted:
+    return Restarted(original, restart)
+
+
 def restarted(task: Task, restart: Restart) -> Task:
-    return read_task(Restarted(task.equation, restart), task.equation.document.training)
+    return read_task(_restarted(task.equation, restart))

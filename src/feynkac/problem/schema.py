@@ -11,6 +11,8 @@ from feynkac.errors import FeynkacError, suggest
 
 MAX_NAMES = 500
 MAX_EVENTS = 100
+MAX_WALLS = 32
+MAX_OUTPUTS = 32
 
 
 def _is_number(value: Any) -> bool:
@@ -135,7 +137,7 @@ class Time(Section):
 
 
 class Equation(Section):
-    initial: Term
+    initial: Term | None = None
     diffusion: TermOrTable = None
     drift: TermOrTable = None
     correlation: Term | None = None
@@ -145,6 +147,13 @@ class Equation(Section):
     inside: Text | None = None
     boundary: Text | None = None
     exercise: Annotated[str, BeforeValidator(_stored_formula)] | None = None
+
+
+class Wall(Section):
+    inside: Text
+    value: Text | None = None
+    flux: Text | None = None
+    leak: Text | None = None
 
 
 class Draw(Section):
@@ -179,11 +188,13 @@ class Training(Section):
 class Document(Section):
     description: str = ""
     constants: dict[str, Numbers] = Field({}, max_length=MAX_NAMES)
-    time: Time
+    outputs: StrictInt | None = Field(default=None, ge=2, le=MAX_OUTPUTS)
+    time: Time | None = None
     state: dict[str, Input] = Field(min_length=1, max_length=MAX_NAMES)
     parameters: dict[str, Input] = Field({}, max_length=MAX_NAMES)
     definitions: dict[str, Text] = Field({}, max_length=MAX_NAMES)
-    equation: Equation
+    equation: Equation = Equation()
+    walls: list[Wall] = Field([], max_length=MAX_WALLS)
     events: list[Event] = Field([], max_length=MAX_EVENTS)
     training: Training = Training()
 
@@ -200,6 +211,9 @@ def read_document(data: dict[str, Any]) -> Document:
         raise FeynkacError(_describe(fault)) from error
 
 
+_LISTS = {"events": "one event may have many dates", "walls": "one inside may have many comparisons"}
+
+
 def _describe(fault: Any) -> str:
     *parents, key = (str(part) for part in fault["loc"])
     place = _place([*parents, key])
@@ -209,20 +223,23 @@ def _describe(fault: Any) -> str:
         return f"{place} is missing"
     if "shape" in parents[2:]:
         return f"{_place(parents[: parents.index('shape', 2) + 1])}: sizes are whole numbers or constants' names"
-    if place == "events":
-        too_many = f"there are more than {MAX_EVENTS}, which is the limit; one event may have many dates"
-        return f"events: {too_many if fault['type'] == 'too_long' else 'expected a list of tables; write [[events]]'}"
+    if place in _LISTS and fault["type"] == "too_long":
+        return f"{place}: there are more than {fault['ctx']['max_length']}, which is the limit; {_LISTS[place]}"
+    if place in _LISTS:
+        return f"{place}: expected a list of tables; write [[{place}]]"
     cause = "expected a table" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
     return f"{place}: {cause.removeprefix('Value error, ')}"
 
 
 def _place(keys: list[str]) -> str:
-    if keys[0] == "events" and len(keys) > 1:
-        keys = [f"events[{keys[1]}]", *keys[2:]]
+    if keys[0] in _LISTS and len(keys) > 1:
+        keys = [f"{keys[0]}[{keys[1]}]", *keys[2:]]
     return ".".join(keys)
 
 
 def _section(keys: list[str]) -> type[Section]:
+    if keys[:1] == ["walls"]:
+        return Wall
     if keys[:1] == ["events"]:
         return Event if len(keys) == 2 else Draw
     sections: dict[str, type[Section]] = {"": Document, "time": Time, "equation": Equation, "training": Training}

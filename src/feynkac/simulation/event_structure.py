@@ -10,7 +10,7 @@ from jax import Array
 from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Scope
 from feynkac.simulation.graph import Node, TooLarge
-from feynkac.simulation.structure import Dependence, Structure, coefficients, graph_of, propagate, union
+from feynkac.simulation.structure import Dependence, Structure, coefficients, facts_of, graph_of, propagate, union
 
 
 def sole_components(
@@ -29,13 +29,22 @@ def sole_components(
     return None
 
 
+def is_affine(equation: Equation, read: Callable[[Scope], Array]) -> bool:
+    """Whether each entry of a vector is affine in the state, and reads no clock."""
+    try:
+        graph = graph_of(equation, lambda *arguments: read(equation.scope(*arguments)))
+    except TooLarge:
+        return False
+    return union(map(facts_of(graph), graph.outputs[0])).affine
+
+
 def jumps_commute(equation: Equation) -> bool:
     """Whether it makes no difference when in a step the jumps come, so that they can all be taken at its end.
 
     So it is if they come at constant rates, and each only shifts a state that no coefficient reads, or scales one
     whose own coefficients are proportional to it and that no other reads.
     """
-    if not equation.jumps or "inside" in equation.terms:
+    if not equation.jumps or "inside" in equation.terms or equation.reflecting:
         return False
     along_path = {"t", "elapsed", *equation.states}
     for event in equation.jumps:

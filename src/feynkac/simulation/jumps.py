@@ -193,7 +193,9 @@ class Jumps:
 
         path = self.stepper.note(path, elapsed, faults)
         spoilt = needed & path.alive & (exploded | (negative | undefined).any())
-        path = either(spoilt, path._replace(weight=0 * elapsed, collected=jnp.nan * elapsed), path)
+        path = either(
+            spoilt, path._replace(weight=0 * elapsed, collected=self.equation.for_each_output(jnp.nan * elapsed)), path
+        )
         return path, jnp.maximum(rates, 0.0)
 
 

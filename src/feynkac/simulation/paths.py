@@ -30,6 +30,8 @@ Due = Array
 
 # Roughly the operations of a step that go to finding its next jump, and to conditioning it on survival.
 _WORK_OF_JUMPS, _WORK_OF_SURVIVAL = 40, 80
+# No time scale of the drift sets a least number, and coarser grids could agree by chance.
+_FEWEST_STIFF_STEPS = 8
 
 
 class Parts:
@@ -49,7 +51,7 @@ class Parts:
         self.jumps_last = self.jumps_commute and not self.dated and not equation.reads_solution
         """Whether all jumps are taken at the path's end."""
         intervals, width = self.scheme.draws(equation, structure)
-        self.effects_channels = [channel for each in self.effects for channel in each.channels]
+        self.effects_channels = [channel for each in self.effects for channel in each.noise(equation, structure)]
         draws = [AtEnd(event.place, event.width) for event in self.dated if event.width]
         self.noise = Noise(
             intervals,
@@ -60,6 +62,7 @@ class Parts:
         self.order = min(self.scheme.order(equation, structure), self.effects_order)
         """The weak order that can be relied on."""
         self.fewest_steps = max((each.fewest_steps for each in self.effects), default=1)
+        self.fewest_steps = max(self.fewest_steps, _FEWEST_STIFF_STEPS * self.scheme.stiff)
         self.work = self.scheme.work(equation, structure) + sum(each.work for each in self.effects)
         self.work += sum(term.operations for event in equation.events for term in event.written.values())
         self.work += _WORK_OF_JUMPS * bool(equation.jumps) + (self.work + _WORK_OF_SURVIVAL) * bool(self.thresholds)

@@ -101,7 +101,7 @@ class Stepper:
             outcome, memory = effect.begin(outcome)
             memories.append(memory)
         absorbed = one * outcome.absorbed if self.equation.pays_boundary_last else None
-        weight, collected = one * outcome.factor, one * outcome.earned
+        weight, collected = one * outcome.factor, self.equation.for_each_output(one * outcome.earned)
         return Path(outcome.state, weight, collected, tuple(memories), fault, absorbed, offers=offers)
 
     def move(self, path: Path, span: Span, normals: Normals, others: Mapping[str, Array], prepared: Any) -> Path:

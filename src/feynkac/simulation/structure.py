@@ -110,7 +110,7 @@ def analyse(equation: Equation) -> Structure:
         return _from_names(equation)
 
     point, state, elapsed = graph.inputs
-    fact = _facts(graph)
+    fact = facts_of(graph)
     drift, diffusion, correlation, killing, source = graph.outputs
     rows = diffusion if diffusion.ndim == 2 else np.broadcast_to(diffusion, (n,))[:, None]
     diagonal = diffusion.ndim < 2 or (
@@ -141,7 +141,7 @@ def analyse(equation: Equation) -> Structure:
         diffusion=[union(map(fact, row)) for row in rows],
         correlation=union(map(fact, correlation.flat)),
         killing=fact(killing.item()),
-        source=fact(source.item()),
+        source=union(map(fact, source.flat)),
         diagonal=diagonal,
         operations=sum(bool(fact(node).states) for node in graph.nodes) + rows.size,
         rooted=rooted,
@@ -178,14 +178,14 @@ def _variance_and_logarithms(
     if logarithmic:
         at_one = np.isin(np.arange(len(rows)), logarithmic)
         graph = graph_of(equation, lambda at, x, time: coefficients(equation, at, jnp.where(at_one, 1.0, x), time))
-        fact = _facts(graph)
+        fact = facts_of(graph)
     drift, diffusion = graph.outputs[:2]
     powers = _powers(graph.nodes, fact, variance)
     rooted_noise = all(powers.get(entry) == 0.5 for entry in diffusion.flat if fact(entry).degrees)
     return (rooted[0], tuple(logarithmic)) if rooted_noise and union(map(fact, drift)).affine else (None, ())
 
 
-def _facts(graph: Graph) -> Facts:
+def facts_of(graph: Graph) -> Facts:
     _, state, elapsed = graph.inputs
     leaves = {leaf: Dependence(0b10, 1 << i) for i, leaf in enumerate(state)}
     return propagate(graph, leaves | {elapsed.item(): Dependence(0b01, clock=True)})

@@ -57,7 +57,7 @@ class Thresholds:
 
 def find_thresholds(equation: Equation, structure: Structure, scheme: type[Scheme]) -> Thresholds | None:
     """Of the first event that stops paths, if it can be smoothed and that pays."""
-    if equation.jumps or not issubclass(scheme, Straight):
+    if equation.jumps or equation.reflecting or not issubclass(scheme, Straight):
         return None
     # With several noises, a second branch or another condition's steps cost more than smoothing gains.
     if equation.noises > 1 and any(event.pay or (event.when and not event.stop) for event in equation.events):

@@ -1,6 +1,7 @@
 """Where a path's steps must end: on every date and switch in time, and often enough within every pulse and wave."""
 
 from functools import cache
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float
 from feynkac.batches import in_batches
 from feynkac.errors import NumericalError
 from feynkac.problem.equation import Equation, Point, Scalar, State
+from feynkac.problem.formula import Formula
+from feynkac.problem.walls import gaps_of
 from feynkac.simulation.dates import Dates, Due
 from feynkac.simulation.graph import JUMPS, TooLarge
 from feynkac.simulation.profiles import Cells, Profile, TooManyCells
@@ -168,7 +171,10 @@ class Timetable:
         # Without its floor at 0, so that a switch on t is seen to be affine.
         scope = {**scope, "t": equation.horizon(point) - elapsed, "u": np.float64(_ANY_U)}
         inside = equation.terms.get("inside")
-        return [jnp.ravel(equation.walls(scope) if term is inside else term(scope)) for term in self._terms]
+        walls = [inside, *(equation.reflecting.terms("inside") if equation.reflecting else ())]
+        return [
+            jnp.ravel(gaps_of(cast(Formula, term), scope) if term in walls else term(scope)) for term in self._terms
+        ]
 
     def _steps_by_probes(self, point: Point) -> Array:
         """The power of 2 from which on no probe lies far outside the values at the ends of its step."""

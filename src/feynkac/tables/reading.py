@@ -174,12 +174,12 @@ def report_sheets(label: str, grids: list[Grid], header: Header) -> None:
             )
 
 
-def read_table(source: str, names: Collection[str], dialect: Dialect) -> Table:
+def read_table(source: str, names: Collection[str], dialect: Dialect, optional: Collection[str] = ()) -> Table:
     """The table in a file, or in standard input for "-". Columns with these names hold numbers."""
     label, grids = label_of(source), read_grids(source, dialect.sheet)
     with located(label):
         header = find_header(grids, set(names))
     report_sheets(label, grids, header)
-    table = Table(label, header, dialect)
+    table = Table(label, header, dialect, optional)
     table.report_omissions()
     return table

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from feynkac import hardware
+from feynkac.batches import in_batches, padded
 from feynkac.model.features import training_scope
 from feynkac.model.form import Reading
 from feynkac.networks.protocol import Weights
@@ -20,10 +21,13 @@ from feynkac.training.labels import Chunk
 from feynkac.training.plan import Plan
 from feynkac.training.recipes import Recipe
 from feynkac.training.team import Team
+from feynkac.training.wall_conditions import Crossings, draw_crossings
 
 # A chunk that ends with this many times the usual loss has left the good weights behind.
 _SPIKE = 30
 _RECOVERY = 1.02
+# A batch has one crossing of a reflecting wall for so many points. More of either holds the flux closer, and u less so.
+_POINTS_A_CROSSING, _WEIGHT_OF_WALLS = 16, float(__import__("os").environ.get("X_WALL", 0.3))
 
 
 class State(NamedTuple):
@@ -49,6 +53,26 @@ class Descent:
             lambda weights, points, readings: self._values(weights, points, readings, False)[0]
         )
 
+        self._crossings = team.replicate(self._draw_crossings(chunk_steps, -(-plan.batch // len(team.devices))))
+
+    def _draw_crossings(self, steps: int, batch: int) -> Crossings | None:
+        """With leading axes `[sets, crossings]`, of which each step takes one set."""
+        double, rng = self.plan.labels.double, np.random.default_rng([self.recipe.settings.seed, 7])
+        if not self.recipe.reads_hints or (found := draw_crossings(self.task.equation, double, rng)) is None:
+            return None
+        each = max(batch // _POINTS_A_CROSSING, 1)
+        count = max(len(found.points) // each, 1) * each
+        found = jax.tree.map(lambda array: padded(array, count).astype(np.float64 if double else np.float32), found)
+
+        def read(points: np.ndarray) -> Reading:
+            # In the shape of a chunk, for which reading is compiled anyway.
+            readings = self.read(points.reshape(steps, batch, -1))
+            return jax.tree.map(lambda array: np.reshape(array, (len(points), *array.shape[2:])), readings)
+
+        readings = in_batches(read, found.points.reshape(2 * count, -1), sizes=[steps * batch], double=double)
+        found = found._replace(readings=jax.tree.map(lambda array: array.reshape(count, 2, *array.shape[1:]), readings))
+        return jax.tree.map(lambda array: array.reshape(count // each, each, *array.shape[1:]), found)
+
     def initial_state(self, start: Weights | None = None) -> State:
         network = self.plan.network
         arrays: Any = start or network.initialise(np.random.default_rng([self.recipe.settings.seed, 2]))
@@ -62,7 +86,9 @@ class Descent:
     def advance(self, state: State, chunk: Chunk, rates: np.ndarray, step: int, count: int) -> tuple[State, bool]:
         """Take `count` steps from number `step` on, and say whether they went well. If not, they are taken back."""
         with precision(self.plan.labels.double):
-            after, sound = self._advance(state, chunk, rates.astype(np.float32), np.int32(step), np.int32(count))
+            after, sound = self._advance(
+                state, chunk, self._crossings, rates.astype(np.float32), np.int32(step), np.int32(count)
+            )
             sound = bool(sound.addressable_data(0))
             return after if sound else _taken_back(state), sound
 
@@ -79,11 +105,21 @@ class Descent:
         values = jax.vmap(partial(self.plan.form.combine, self.task))(points, readings, outputs.astype(points.dtype))
         return values, statistics
 
-    def loss(self, weights: Weights, statistics: Weights, batch: Chunk) -> tuple[Array, tuple[Array, Weights]]:
-        values, statistics = self._values(weights | statistics, batch.points, batch.readings, training=True)
+    def loss(
+        self, weights: Weights, statistics: Weights, crossings: Crossings | None, batch: Chunk
+    ) -> tuple[Array, tuple[Array, Weights]]:
+        given, count, deviation = (batch.points, batch.readings), len(batch.points), self.plan.form.frame.deviation
+        if crossings:
+            more = crossings.points, crossings.readings
+            given = jax.tree.map(lambda own, pairs: jnp.concatenate([own, *jnp.unstack(pairs, axis=1)]), given, more)
+        values, statistics = self._values(weights | statistics, *given, training=True)
+        values, on_walls = values[:count], values[count:]
         # A weight that moved with the value, or read the noisy label, would bias the fit.
         emphasis = batch.readings.emphasis * self._weights_by_value(batch.points, jax.lax.stop_gradient(values))
-        loss = jnp.mean(batch.masses * emphasis * ((values - batch.values) / self.plan.form.frame.deviation) ** 2)
+        loss = jnp.mean(batch.masses * (emphasis * ((values - batch.values) / deviation) ** 2).T)
+        if crossings:
+            misses = crossings.misses(*jnp.split(on_walls, 2)) / deviation
+            loss += _WEIGHT_OF_WALLS * jnp.mean(crossings.readings.emphasis[:, 0] * misses**2)
         return loss, (loss.astype(jnp.float32), statistics)
 
     def _weights_by_value(self, points: Array, values: Array) -> Array | float:
@@ -91,12 +127,15 @@ class Descent:
             return jax.vmap(partial(_written_weight, self.task))(points, values)
         if self.plan.usual_size is None:
             return 1.0
-        return 1 / jnp.maximum(((values - self.plan.form.frame.mean) / self.plan.usual_size) ** 2, 1)
+        return 1 / jnp.maximum(((values - self.plan.form.frame.mean) / np.array(self.plan.usual_size)) ** 2, 1)
 
-    def _chunk(self, before: State, chunk: Chunk, rates: Array, first: Array, count: Array) -> tuple[State, Array]:
+    def _chunk(
+        self, before: State, chunk: Chunk, crossings: Crossings | None, rates: Array, first: Array, count: Array
+    ) -> tuple[State, Array]:
         def step(i: Array, now: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
             (state, losses, skipped), batch = now, jax.tree.map(lambda part: part[i], chunk)
-            gradients, (loss, statistics) = self._gradients((state.weights, state.statistics), batch)
+            own = jax.tree.map(lambda part: part[(first + i) % len(part)], crossings)
+            gradients, (loss, statistics) = self._gradients((state.weights, state.statistics, own), batch)
             # One point whose gradient overflows costs its batch, and no more.
             usable = jnp.isfinite(sum(jnp.vdot(each, each) for each in jax.tree.leaves(gradients)))
             gradients = jax.tree.map(lambda each: jnp.where(usable, each, 0.0), gradients)

@@ -29,7 +29,7 @@ class Examiner:
         points = mixed_points(box, 2048, np.random.default_rng(0))
         failed = ~np.isfinite(model.evaluate(points))
         if failed.any():
-            where = box.describe(points[failed.argmax()])
+            where = box.describe(points[failed.nonzero()[0][0]])
             raise NumericalError(f"the model is not finite at {where}, so it was not saved")
         return model
 

@@ -59,7 +59,7 @@ def _last_value(probes: Probes) -> str | None:
     for event, entry in zip(equation.events, document.events, strict=True):
         if event in equation.dated_choices and isinstance(event.pay, Formula) and not event.when and not event.draws:
             offers.append((event.side, event.pay, cast(str, entry.pay), equation.calendars[event.calendar or 0]))
-    if not offers or not isinstance(equation.terms["initial"], Formula):
+    if not offers or equation.stationary or not isinstance(equation.terms["initial"], Formula):
         return None
     side, pay, text, calendar = offers[0]
 
@@ -82,7 +82,12 @@ def _last_value(probes: Probes) -> str | None:
 def _cap(probes: Probes) -> Cap | None:
     """A switch beyond which `exercise` is constant, and is the most that a path can get."""
     equation, exercise = probes.equation, probes.equation.terms.get("exercise")
-    earns = equation.reacts or {"source", "inside"} & equation.terms.keys() or any(e.pay for e in equation.events)
+    earns = (
+        equation.reacts
+        or equation.reflecting
+        or {"source", "inside"} & equation.terms.keys()
+        or any(e.pay for e in equation.events)
+    )
     if (
         not isinstance(exercise, Formula)
         or earns

@@ -83,16 +83,18 @@ class LabelSource:
         largest = 0.0
         for factor in (1,) if self.simulator.unbiased else (1, 2, 8):
             found = self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths)
-            values, masses = map(np.ravel, found)
+            values, masses = found[0].reshape(len(points), *self.equation.shape), np.ravel(found[1])
             sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)
             # A sharp peak of the solution is as high with shorter steps, where a blown-up path is not.
             if not wild.any() and not self.simulator.unbiased and not largest / 100 < sizes.max() < 100 * largest:
-                usual, largest = np.quantile(sizes, 0.99), sizes.max()
+                usual, largest = np.quantile(sizes, 0.99, axis=0), sizes.max()
                 wild = (sizes / 1e6 > usual) & (usual > 0)
             if not wild.any():
                 return Chunk(points, values, masses)
-        raise explain_failure(self.simulator, points[wild.argmax()], factor * steps)
+        row, output = np.argwhere(wild.reshape(len(points), -1))[0]
+        simulator = simulator_for(self.equation.outputs[output], self.labels.scheme, self.labels.double)
+        raise explain_failure(simulator, points[row], factor * steps)
 
     def chunk(self, seed: int, number: int, rank: int = 0) -> Chunk:
         """Labelled points, with leading axes `[steps, batch]`. Each device's rank has points and noise of its own."""

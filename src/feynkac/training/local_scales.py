@@ -80,6 +80,9 @@ def tends_to(rounded: np.ndarray, initial: np.ndarray) -> bool:
 
 def _reaches(equation: Equation, structure: Structure, kinked: bool) -> Iterator[Reach]:
     """From the fullest down. A kink in a coefficient would become one in the model, where u has none."""
+    if equation.stationary:
+        yield "typical"
+        return
     terms = [term for key, term in equation.written.items() if key.startswith(_DYNAMICS)]
     has_curves = any(term.calls(curves.FUNCTIONS) for term in terms)
     # Curves and events gain more from being followed than such kinks cost.
@@ -131,7 +134,7 @@ def _try(task: Task, form: LocalForm, pilot: Pilot, mixed: np.ndarray) -> _Trial
 
     def at(point: Array) -> tuple[Array, ...]:
         survey = form.survey(equation, point)
-        reading = Reading(survey.derived, details=(survey.views, survey.approach))
+        reading = Reading(survey.derived, details=survey.details)
         value = form.combine(task, point, reading, jnp.zeros(form.outputs))
         initial = equation.scalar("initial", anchor_scope(equation, point)) if has_end else value
         return survey.derived, survey.by_component, value, initial
@@ -145,7 +148,7 @@ def _try(task: Task, form: LocalForm, pilot: Pilot, mixed: np.ndarray) -> _Trial
     sound = all(np.isfinite(each).all() for each in (derived, by_component, values))
     # Walls may move with t, and so have passed a point by t = 0.
     moving_walls = form.walls and equation.terms["inside"].reads & {"t", "horizon"}
-    if not sound or not (moving_walls or tends_to(*limits[2:])):
+    if not sound or not (moving_walls or equation.stationary or tends_to(*limits[2:])):
         return _Trial(form, math.inf)
     form = replace(
         form,

@@ -205,7 +205,7 @@ class Loop:
         flat, labels, _, readings = jax.tree.map(lambda each: np.concatenate(np.asarray(each)), chunk)
         bad = ~np.isfinite(self.descent.predict(self.weights, flat, readings))
         if bad.any():
-            where = self.descent.task.equation.box.describe(flat[bad.argmax()])
+            where = self.descent.task.equation.box.describe(flat[bad.nonzero()[0][0]])
             cause = f"initial, boundary, features or output is not finite at {where}"
         elif self.setbacks >= _MOST_SETBACKS or self.setbacks * self.source.steps >= next_step >= (
             self.settings.steps or math.inf

@@ -18,6 +18,7 @@ _MOST_OPERATIONS = 20_000
 # Finding where walls confine each state takes a case for each.
 _MOST_CONFINED = 64
 _HALVINGS = 70
+_FOREVER = 1e200
 
 
 def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
@@ -29,21 +30,25 @@ def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
             graph = _graph(equation)
     except TooLarge:
         return None, None
-    gaps, lowest, highest, running, killing, source, growth = graph.outputs
+    gaps, lowest, highest, running, killing, source, growth, leak = graph.outputs
     anywhere = np.full(equation.dimension, np.inf)
     states = -anywhere, anywhere
     # An event may carry a path beyond a wall, where `boundary` is then read.
     if gaps.size and equation.dimension <= _MOST_CONFINED and not any(event.sets for event in equation.events):
         states = _confined(equation, graph)
-    longest = float(equation.box.high[0])
+    longest = _FOREVER if equation.stationary else float(equation.box.high[0])
 
     def extent(entries: np.ndarray, u: float = 0.0) -> tuple[float, float]:
         lows, highs = zip(*_enclosed(equation, graph, entries.flat, states, u), strict=True)
         return float(np.min(lows)), float(np.max(highs))
 
     slowest, fastest = extent(killing)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         discounts = np.exp(-longest * np.array([max(fastest, 0), min(slowest, 0)]))
+    if (leaks := extent(leak)) != (0, 0):
+        if leaks[0] < 0 or equation.reaction:
+            return None, None
+        discounts[0] = 0
     bounds: list[float | None] = []
     ends = extent(lowest)[0], extent(highest)[1]
     for side, end, earned, paid in zip((-1, 1), ends, extent(source), extent(running), strict=True):
@@ -57,7 +62,7 @@ def bounds_of_solution(equation: Equation) -> tuple[float | None, float | None]:
         most = (outward * discounts[int(outward > 0)] if outward else 0.0) + (
             longest * side * earned * discounts[1] if side * earned > 0 else 0.0
         )
-        bounds.append(float(f"{side * most:.12g}") + 0.0 if math.isfinite(most) else None)
+        bounds.append(float(f"{side * most:.12g}") + 0.0 if abs(most) < _FOREVER**0.5 else None)
     return bounds[0], bounds[1]
 
 
@@ -72,9 +77,22 @@ def _graph(equation: Equation) -> Graph:
             among = chosen[event.side] if event.side else ends if event.stop else running
             among.append(event.payment({**scope, **event.drawn(normals)}))
         gaps = equation.walls(scope) if walled else jnp.zeros(0)
+        leak = jnp.zeros(1)
+        if walls := equation.reflecting:
+            gaps = jnp.concatenate([gaps, walls.gaps(scope)])
+            flux, leak = (walls.at_feet(key, lambda _: scope, jnp.zeros(walls.count)) for key in ("flux", "leak"))
+            running += list(flux)
         rates = [equation.scalar(key, scope) for key in ("killing", "source")]
         growth = equation.growth(scope, u, normals) + rates[1] - rates[0] * u
-        return [gaps, jnp.array(ends + chosen[-1]), jnp.array(ends + chosen[1]), jnp.array(running), *rates, growth]
+        return [
+            gaps,
+            jnp.array(ends + chosen[-1]),
+            jnp.array(ends + chosen[1]),
+            jnp.array(running),
+            *rates,
+            growth,
+            leak,
+        ]
 
     draws = max((event.width for event in equation.events), default=0)
     shapes = [(len(equation.columns),), (equation.dimension,), (), (draws,), ()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from feynkac.estimation.costs import expected_jumps
 from feynkac.estimation.failures import check_jumps
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.steps import SHARING, choose_steps, in_groups
+from feynkac.estimation.stiffness import scheme_for
 from feynkac.estimation.tails import check_labels
 from feynkac.model.box_forms import PaperForm
 from feynkac.model.features import Raw
@@ -21,12 +23,13 @@ from feynkac.model.frame import Frame
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.local_form import LocalForm
 from feynkac.model.record import Earlier, Labels
-from feynkac.model.restarted_form import RestartedForm
+from feynkac.model.restarted_form import RestartedForm, learnt_task
+from feynkac.model.several_form import SeveralForm
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.pooled import Pooled
 from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
-from feynkac.problem.region import draw_inside
+from feynkac.problem.region import draw_inside, is_cut
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import LabelSource
 from feynkac.training.local_scales import Pilot
@@ -53,7 +56,7 @@ class Plan:
     batch: int
     """Over all devices."""
     rate: float
-    usual_size: float | None = None
+    usual_size: float | tuple[float, ...] | None = None
     """Points where u is further than this from its mean weigh less, so that their error counts relative to u."""
     earlier: Earlier = field(default_factory=Earlier)
 
@@ -76,7 +79,10 @@ def make_plan(task: Task, settings: Settings, start: Start | None, planner: Plan
     if not task.equation.box.free.size:
         raise FeynkacError("every input is fixed, so there is nothing to learn; give one a range, or simulate")
     check_box(task.equation, rng)
-    plan = planner(task, settings, start, rng)
+    if task.equation.shape:
+        plan = _for_all_outputs(task, settings, start, planner)
+    else:
+        plan = planner(task, settings, start, rng)
     if start:
         rate = settings.rate or _RATE_GOING_ON * plan.rate
         plan = replace(plan, network=start.network, rate=rate, earlier=start.earlier)
@@ -85,9 +91,36 @@ def make_plan(task: Task, settings: Settings, start: Start | None, planner: Plan
     return plan
 
 
+def _for_all_outputs(task: Task, settings: Settings, start: Start | None, planner: Planner) -> Plan:
+    """Each output has its own form, and the labels are those of the most demanding."""
+    plans = []
+    for number, own in enumerate(task.outputs):
+        earlier = start and replace(start, form=_with_inner(start.form, _inner(start.form).forms[number]))
+        plans.append(planner(own, settings, earlier, np.random.default_rng([settings.seed, 0])))
+    plan = max(plans, key=lambda plan: plan.labels.time_steps)
+    double = any(each.labels.double for each in plans)
+    shared = simulator_for(task.equation, plan.labels.scheme, double).parts.sharing.columns.size
+    labels = replace(plan.labels, double=double, reuse=plan.labels.reuse if shared else 1)
+    form = _with_inner(plan.form, SeveralForm(tuple(_inner(each.form) for each in plans)))
+    sizes: Any = tuple(each.usual_size or 1e30 * each.form.frame.deviation for each in plans)
+    return replace(
+        plan, labels=labels, network=fitted(plan.network, learnt_task(task, form), form), form=form, usual_size=sizes
+    )
+
+
+def _inner(form: AnyForm) -> Any:
+    return form.inner if isinstance(form, RestartedForm) else form
+
+
+def _with_inner(form: AnyForm, inner: Any) -> AnyForm:
+    return replace(form, inner=inner) if isinstance(form, RestartedForm) else inner
+
+
 def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
     if task.equation.reads_solution:
         raise FeynkacError("the paper's recipe is for linear equations, and this one reads its own solution")
+    if task.equation.stationary:
+        raise FeynkacError("the paper's recipe needs a horizon, and this problem has no [time]")
     equation, double = task.equation, _needs_double(task)
     unbiased = simulator_for(equation, None, double).unbiased
     simulator = simulator_for(equation, settings.scheme or (None if unbiased else "euler"), double)
@@ -104,20 +137,28 @@ def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.rand
 
 
 def default_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
-    return in_enough_digits(task, lambda double: _plan_in(task, settings, start, double, rng))
+    return in_enough_digits(task, settings, partial(_plan_in, task, settings, start, rng))
 
 
-def in_enough_digits(task: Task, plan_in: Callable[[bool], Plan]) -> Plan:
-    """In single precision, unless the inputs or the solution would lose too many digits in it."""
+def in_enough_digits(task: Task, settings: Settings, plan_in: Callable[[str | None, bool], Plan]) -> Plan:
+    """In single precision, unless the inputs or the solution would lose too many digits in it.
+
+    `plan_in` takes the scheme, if it is not the usual one, and whether to use double precision.
+    """
     box = task.equation.box
     size = np.maximum(abs(box.low), abs(box.high))
     narrow = (size > _LARGE_OFFSET * (box.high - box.low))[box.free].any()
     extreme = ((size > 1e9) | ((size > 0) & (size < 1e-9))).any()
-    plan = plan_in(bool(narrow or extreme or _needs_double(task)))
+    double = bool(narrow or extreme or _needs_double(task))
+    scheme = scheme_for(
+        task.equation, draw_inside(task.equation, mixed_points, 256, np.random.default_rng(0)), settings.scheme, double
+    )
+    # Beside a fast rate, single precision has no digits left for a slow one.
+    plan = plan_in(scheme, double or scheme == "exponential")
     frame = plan.form.frame
     if plan.labels.double or max(1e-12, abs(frame.mean) / _LARGE_OFFSET) < frame.deviation < 1e12:
         return plan
-    return plan_in(True)
+    return plan_in(scheme, True)
 
 
 def _needs_double(task: Task) -> bool:
@@ -131,8 +172,10 @@ def _needs_double(task: Task) -> bool:
     return simulator.timetable.jumps_in_time or bool(equation.jumps and expected_jumps(equation).max() > most_jumps)
 
 
-def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
-    equation, simulator = task.equation, simulator_for(task.equation, settings.scheme, double)
+def _plan_in(
+    task: Task, settings: Settings, start: Start | None, rng: np.random.Generator, scheme: str | None, double: bool
+) -> Plan:
+    equation, simulator = task.equation, simulator_for(task.equation, scheme, double)
     points = draw_inside(equation, mixed_points, 128, rng)
     check_jumps(simulator, points)
     in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
@@ -168,13 +211,13 @@ def time_steps(
 
 def within_bounds(form: Any, equation: Equation) -> Any:
     least, most = bounds_of_solution(equation)
-    return replace(form, frame=replace(form.frame, least=least, most=most))
+    return replace(form, frame=replace(form.frame, least=least, most=most, cut=is_cut(equation)))
 
 
 def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
     """With the form's inputs and outputs."""
     network = replace(network, inputs=form.inputs(task), outputs=form.outputs)
-    inner = form.inner if isinstance(form, RestartedForm) else form
+    inner = _inner(form).forms[0] if isinstance(_inner(form), SeveralForm) else _inner(form)
     if isinstance(network, Pooled) and isinstance(inner, LocalForm):
         return replace(network, own=len(inner.by_component.centres))
     return network

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 import optax
 
+from feynkac.model.restarted_form import RestartedForm
 from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
 from feynkac.problem.near_events import training_points
@@ -15,7 +16,7 @@ from feynkac.problem.sampling import uniform_points
 from feynkac.training.plan import Plan, Start, default_plan, make_plan, paper_plan
 from feynkac.training.settings import Settings
 from feynkac.training.soap import scale_by_soap
-from feynkac.training.staged_plan import staged_plan
+from feynkac.training.staged_plan import needs_stages, staged_plan
 
 WARM_UP_STEPS = 50
 
@@ -24,6 +25,7 @@ class Recipe(ABC):
     plain_paths: ClassVar[bool]
     """Whether a label's paths are pseudo-random and its own, with no variance reduction."""
     reads_hints: ClassVar[bool]
+    """Whether it takes the file's `weight`, and holds u to the conditions on reflecting walls."""
 
     def __init__(self, settings: Settings):
         self.settings = settings
@@ -57,7 +59,8 @@ class DefaultRecipe(Recipe):
         return partial(training_points, equation)
 
     def plan(self, task: Task, start: Start | None = None) -> Plan:
-        return make_plan(task, self.settings, start, staged_plan if task.equation.reads_solution else default_plan)
+        staged = isinstance(start.form, RestartedForm) if start else needs_stages(task, self.settings)
+        return make_plan(task, self.settings, start, staged_plan if staged else default_plan)
 
     def averaging(self, plan: Plan) -> float:
         # A batch is small where paths are dear. Their noise is then the limit, and a longer mean has less of it.

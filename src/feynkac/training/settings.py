@@ -25,7 +25,7 @@ class Settings:
     recipe: str = "default"
     """"default", or "paper" for the method of Berner, Dablander and Grohs."""
     scheme: str | None = None
-    """"exact", "affine", "square-root", "second-order" or "euler"."""
+    """"exact", "affine", "square-root", "second-order", "exponential" or "euler"."""
     sde_steps: int | None = None
     """Time steps along each path."""
     network: Layout = "multilevel"

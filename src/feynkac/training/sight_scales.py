@@ -1,5 +1,6 @@
 """Which switches and walls a `LocalForm` has, and how far noise typically moves each."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,10 @@ from feynkac.model.form import MOST_SEPARATE
 from feynkac.model.local_form import LocalForm
 from feynkac.model.local_rounding import Role
 from feynkac.model.outlook import Outlook
+from feynkac.model.reflecting import ReflectingWalls
 from feynkac.model.rounding import SHARP, CannotRound
 from feynkac.model.sights import END, END_AFTER_JUMPS, Sight, Switches, look, sights_to_try, spreads_of, switches_of
-from feynkac.model.walls import Walls, gaps_and_gradients
+from feynkac.model.walls import Gaps, Walls, gaps_and_gradients
 from feynkac.precision import precision
 from feynkac.problem import curves
 from feynkac.problem.equation import Equation
@@ -32,12 +34,13 @@ def fit_sights_and_walls(equation: Equation, form: LocalForm, points: np.ndarray
     events = [event for event in sights_to_try(equation) if form.reach == "coupled" or event != END_AFTER_JUMPS]
     sights = [sight for event in events if (sight := _outline(equation, form, event))][:_MOST_SIGHTS]
 
-    def probe(point: Array) -> tuple[Any, Any]:
+    def probe(point: Array) -> tuple[Any, Any, Any]:
         outlook = form.outlook(equation, point)
-        of_walls = _probe_walls(outlook) if "inside" in equation.terms else None
-        return [_probe_sight(outlook, sight, form.frame.longest) for sight in sights], of_walls
+        of_walls = _probe_walls(outlook, equation.walls) if "inside" in equation.terms else None
+        of_reflecting = _probe_walls(outlook, equation.reflecting.gaps) if equation.reflecting else None
+        return [_probe_sight(outlook, sight, form.frame.longest) for sight in sights], of_walls, of_reflecting
 
-    of_sights, of_walls = over_points(probe, points)
+    of_sights, of_walls, of_reflecting = over_points(probe, points)
     has_curves = any(t.calls(curves.FUNCTIONS) for key, t in equation.written.items() if key.startswith("diffusion"))
     can_bridge = has_curves and form.reach == "coupled" and not any(event.is_regular for event in equation.events)
     fitted = []
@@ -46,7 +49,11 @@ def fit_sights_and_walls(equation: Equation, form: LocalForm, points: np.ndarray
         single = sight.event == END and bool(arrays) and arrays[-1].size == 1
         choice = not sight.at_end and bool(equation.events[sight.event].side)
         fitted.append(Sight(sight.event, arrays, single and can_bridge, single and skews and not has_curves, choice))
-    return replace(form, sights=tuple(fitted), walls=of_walls and _walls(form.features.pooled, *of_walls))
+    pooled = form.features.pooled
+    # Layers at absorbing walls stop growing once the nearest is reached, and those at reflecting ones each on its own.
+    walls = of_walls and Walls(*_scales(pooled, of_walls, lambda times: 4 * _quantile(times.min(axis=1), 0.9)))
+    reflecting = of_reflecting and ReflectingWalls(*_scales(pooled, of_reflecting, lambda times: _quantile(times, 0.5)))
+    return replace(form, sights=tuple(fitted), walls=walls, reflecting=reflecting)
 
 
 def _heads(size: int, pooled: int) -> int:
@@ -101,26 +108,35 @@ def _typical(values: np.ndarray) -> float:
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
-def _probe_walls(outlook: Outlook) -> tuple[Array, Array, Array]:
+def _probe_walls(outlook: Outlook, read: Gaps) -> tuple[Array, Array, Array]:
     """Each wall's gap, its variance for a unit of time, and half its second derivative along the noise to it."""
     start = outlook.start.mean
-    gaps, gradients = gaps_and_gradients(outlook, start)
+    gaps, gradients = gaps_and_gradients(outlook, read, start)
     pulls = outlook.noise_on_the_way.times(gradients)
     variances = totals(pulls * gradients)
 
     def bend(unit: Array, direction: Array) -> Array:
         def slope(state: Array) -> Array:
-            return jax.jvp(lambda at: unit @ outlook.equation.walls(outlook.scope(at, 0.0)), (state,), (direction,))[1]
+            return jax.jvp(lambda at: unit @ read(outlook.scope(at, 0.0)), (state,), (direction,))[1]
 
         return jax.jvp(slope, (start,), (direction,))[1] / 2
 
     return gaps, variances, jnp.abs(jax.vmap(bend)(jnp.eye(len(gaps)), pulls) / variances)
 
 
-def _walls(pooled: int, gaps: np.ndarray, variances: np.ndarray, bends: np.ndarray) -> Walls:
+def _scales(
+    pooled: int, probed: tuple[np.ndarray, ...], crossing: Callable[[np.ndarray], float]
+) -> tuple[tuple[float, ...], tuple[float, ...], float, int]:
+    """The fields of `WallScales`. `crossing` takes the time that noise needs from each point to each wall."""
+    gaps, variances, bends = probed
     vols = np.sqrt([_typical(each) for each in variances.T])
     curvatures = np.median(np.nan_to_num(bends, posinf=0), axis=0)
     with np.errstate(all="ignore"):
-        times = np.nanmin(np.where(vols > 0, gaps**2 / (variances + curvatures * gaps), np.inf), axis=1)
-    crossing = 4 * float(np.quantile(times[np.isfinite(times)], 0.9)) if np.isfinite(times).any() else 1.0
-    return Walls(tuple(vols.tolist()), tuple(curvatures.tolist()), crossing, _heads(len(vols), pooled))
+        times = np.where(vols > 0, gaps**2 / (variances + curvatures * gaps), np.inf)
+    times = np.where(np.isnan(times), np.inf, times)
+    return tuple(vols.tolist()), tuple(curvatures.tolist()), crossing(times), _heads(len(vols), pooled)
+
+
+def _quantile(times: np.ndarray, level: float) -> float:
+    usable = times[np.isfinite(times) & (times > 0)]
+    return float(np.quantile(usable, level)) if usable.size else 0.25

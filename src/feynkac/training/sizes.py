@@ -45,7 +45,9 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
         # With many inputs too, such a run ends limited by the labels' noise more than by its steps.
         paths = min(2 * paths, _MOST_PATHS) if spread_thin else paths
         # A solution of few inputs needs few points, and Sobol points gain more from one large label than from two.
-        ample = _SECONDS_A_LABEL * min(_effort(settings) / 120, 1) * min(5 / task.features, 1) ** 2 / device.path_speed
+        ample = (
+            _SECONDS_A_LABEL * min(effort_of(settings) / 120, 1) * min(5 / task.features, 1) ** 2 / device.path_speed
+        )
         paths = max(paths, min(reuse * ample / path_seconds, _MOST_PATHS if reuse == 1 else _MOST_SHARED_PATHS))
     paths = _power_of_2(hints.paths or np.clip(paths, _FEWEST_PATHS, 128 if eager else None))
     # Where labels take longer than is balanced, smaller batches give the optimiser more steps for them.
@@ -76,17 +78,22 @@ def _has_rivals(task: Task) -> bool:
     return any(node.operation in ("max", "min", "sort") and len(node.arguments) == 1 for node in nodes)
 
 
-def sketch(task: Task, settings: Settings, pooled: int) -> AnyNetwork:
-    """The network, with about as many inputs as its form will give it."""
+def sketch(task: Task, settings: Settings, pooled: int, intricate: bool = False) -> AnyNetwork:
+    """The network, with about as many inputs as its form will give it.
+
+    Over a long horizon, the drift can wind u into `intricate` shapes even in few inputs.
+    """
     inputs = task.features if not pooled else Expanded(pooled=pooled).size(task) // 2 + 8
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
-    width, levels = task.hints.width or _width(_effort(settings), inputs), 3 if inputs <= 64 else 2
+    width, levels = task.hints.width or _width(effort_of(settings), inputs, intricate), 3 if inputs <= 64 else 2
     if not pooled:
         return Multilevel(2 * inputs + 2, width, levels, layout=settings.network)
     return Pooled(2 * inputs + 6 * pooled, width, levels, layout=settings.network, components=pooled, own=6)
 
 
-def _width(effort: float, inputs: int) -> int:
+def _width(effort: float, inputs: int, intricate: bool) -> int:
+    if intricate and 45 <= effort < 10_000:
+        return 64
     if effort < 100 or inputs <= 5:
         return 32
     if effort >= 10_000 or (effort >= 250 and 32 < inputs <= 64):
@@ -102,7 +109,7 @@ def _reuse(task: Task, simulator: Simulator, path_seconds: Any) -> Any:
     return np.where(dear & bool(columns.size and not task.hints.gives_form), 8, 1)
 
 
-def _effort(settings: Settings) -> float:
+def effort_of(settings: Settings) -> float:
     """The budget, in seconds of a laptop."""
     device = hardware.current()
     return settings.seconds * (device.batch if settings.steps else device.network_speed) * jax.device_count()
@@ -115,7 +122,7 @@ def bias_tolerance(simulator: Simulator, task: Task, settings: Settings, pooled:
     # Fitting p numbers to n paths leaves an error of noise · √(p / n). Runs end at two or three times that.
     unknowns = min(20 * inputs**2, 50_000)
     # Without any noise, the network's own error falls about as the root of the time, and grows with the inputs.
-    floor = float(np.clip(2.5e-4 * math.sqrt(120 / _effort(settings)) * max(1, inputs / 6), 3e-5, 3e-3))
+    floor = float(np.clip(2.5e-4 * math.sqrt(120 / effort_of(settings)) * max(1, inputs / 6), 3e-5, 3e-3))
 
     def tolerance(steps: np.ndarray, noise: float) -> np.ndarray:
         paths = settings.seconds * jax.device_count() / (steps * simulator.seconds)

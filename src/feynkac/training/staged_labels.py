@@ -14,7 +14,7 @@ from feynkac.errors import NumericalError
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
 from feynkac.estimation.walks import Leg, walk, wander
-from feynkac.model.restarted_form import RestartedForm, learnt_task, reading_seconds, standings
+from feynkac.model.restarted_form import RestartedForm, learnt_task, of_output, reading_seconds, standings
 from feynkac.networks.protocol import Weights
 from feynkac.problem.box import Box
 from feynkac.problem.hints import Task
@@ -28,11 +28,15 @@ from feynkac.training.team import Team
 
 # The share of training paths that have wandered off from the box before their first label.
 _WANDERED = 0.5
+# How far they have at most, without a horizon.
+_WANDERED_STAGES = 2
 # Points that share the noise of their fans.
 _SHARING = 4
 # A chunk that takes longer leaves the frozen model too far behind.
 _MOST_STEPS, _MOST_SECONDS = 32, 0.4
 _STOCK = 1024
+# With a stiff drift, this share of the starts have their t shrunk by up to this factor.
+_EARLY_SHARE, _EARLIEST = 0.5, 1e-4
 # A point weighs as much more as an error there grows, up to this factor.
 _MOST_GROWTH = 100
 # A label costs far more than learning from it, so it is learnt so many times. More passes fit its noise.
@@ -47,7 +51,8 @@ def path_points(
     """A `Draw` for the restarted equation: points of the original's, some of which have moved on along a path."""
     equation = stages.equation
     points = equation.entered(draw_many_inside(equation.original, draw, count, rng))
-    return wander(stages, points, points[:, 0] * rng.random(count) * (rng.random(count) < _WANDERED), longest, rng)
+    most = _WANDERED_STAGES if equation.stationary else points[:, 0]
+    return wander(stages, points, most * rng.random(count) * (rng.random(count) < _WANDERED), longest, rng)
 
 
 class StagedLabels:
@@ -57,8 +62,10 @@ class StagedLabels:
         assert labels.staging
         self.task, self.staging, self.frame, self._frozen = learnt_task(task, form), labels.staging, form.frame, frozen
         self.equation = cast(Restarted, self.task.equation)
-        self._kernel = stage_kernel(self.equation, labels.scheme, labels.double)
-        self._standings = standings(self.task, form, plan.network)
+        tasks = self.task.outputs
+        forms = [of_output(form, number) for number in range(len(tasks))] if self.equation.shape else [form]
+        self._kernels = [stage_kernel(own.equation, labels.scheme, labels.double) for own in tasks]
+        self._standings = [standings(*own, plan.network) for own in zip(tasks, forms, strict=True)]
         staging, self.batch = self.staging, -(-plan.batch // devices)
         self._fanning = Fanning(
             labels.time_steps, labels.paths, staging.cheap, staging.midway, form.exercises, _SHARING, staging.shortest
@@ -71,8 +78,10 @@ class StagedLabels:
         self.steps = self.batches * _PASSES
         """Optimiser steps that one chunk serves."""
 
-    def stages(self, weights: Weights) -> Stages:
-        return Stages(self._kernel, partial(self._standings, weights), self._fanning)
+    def stages(self, weights: Weights) -> list[Stages]:
+        """For each output."""
+        pairs = zip(self._kernels, self._standings, strict=True)
+        return [Stages(kernel, partial(read, weights), self._fanning) for kernel, read in pairs]
 
     def chunk(self, weights: Weights, seed: int, number: int, rank: int = 0) -> Chunk:
         """With leading axes `[steps, batch]`."""
@@ -83,17 +92,18 @@ class StagedLabels:
         )
         points, values, masses = map(np.concatenate, zip(*jobs, strict=True))
         if (wild := ~(np.abs(values - self.frame.mean) < _WILD * self.frame.deviation)).any():
-            where = self.equation.box.describe(points[wild.argmax()])
+            where = self.equation.box.describe(points[wild.nonzero()[0][0]])
             raise NumericalError(f"the solution blows up, so no model was saved: it grows without bound at {where}")
-        rows, dtype = rng.permutation(len(values))[: self.batches * self.batch], stages.simulator.dtype
+        rows, dtype = rng.permutation(len(values))[: self.batches * self.batch], stages[0].simulator.dtype
         chunk = Chunk(
             points[rows].astype(dtype), values[rows].astype(dtype), (masses[rows] / masses.mean()).astype(dtype)
         )
         return jax.tree.map(lambda a: a.reshape(self.batches, self.batch, *a.shape[1:]), chunk)
 
-    def _labelled(self, stages: Stages, walks: int, seed: list[int]) -> tuple[np.ndarray, ...]:
+    def _labelled(self, outputs: list[Stages], walks: int, seed: list[int]) -> tuple[np.ndarray, ...]:
+        stages = outputs[0]
         rng, staging, stock = np.random.default_rng(seed), self.staging, np.zeros((0, len(self.equation.columns)))
-        draw = partial(path_points, stages, staging.longest, partial(training_points, self.equation.original))
+        draw = partial(path_points, stages, staging.longest, self._starts)
 
         def fresh(count: int) -> np.ndarray:
             nonlocal stock
@@ -105,12 +115,28 @@ class StagedLabels:
         found: list[tuple[np.ndarray, ...]] = []
         for _ in range(walks):
             done = walk(stages, fresh(self._paths), staging.longest, rng, staging.in_a_row, fresh)
-            for leg, errors in zip(done.legs, done.errors(), strict=True):
-                found.append((leg.stage.points, leg.standing.values + errors, self._masses(leg)))
+            labels = [
+                np.concatenate([leg.standing.values for leg in each.legs]) + np.concatenate(each.errors())
+                for each in (done, *(done.seen_by(other, rng) for other in outputs[1:]))
+            ]
+            points, masses = zip(*((leg.stage.points, self._masses(leg)) for leg in done.legs), strict=True)
+            found.append(
+                (np.concatenate(points), np.stack(labels, -1).reshape(-1, *self.equation.shape), np.concatenate(masses))
+            )
         return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    def _starts(self, box: Box, count: int, rng: np.random.Generator) -> np.ndarray:
+        points = training_points(self.equation.original, box, count, rng)
+        if self._kernels[0].simulator.scheme.stiff:
+            # u changes most while the fast components relax, which few uniform times would show.
+            early = rng.random(count) < _EARLY_SHARE
+            points[early, 0] = np.maximum(points[early, 0] * _EARLIEST ** rng.random(early.sum()), box.low[0])
+        return points
 
     def _masses(self, leg: Leg) -> np.ndarray:
         """An error beside an unstable level of u grows, until the largest t or until u has left that level."""
+        if not self.equation.reacts or self.equation.stationary:
+            return np.ones(len(leg.paths))
         slopes = np.maximum(leg.slopes, 1e-30)
         fading = np.exp(-slopes * (self.frame.longest - leg.stage.points[:, 0]))
         return 1 / np.clip(fading + np.abs(leg.rates) / (slopes * self.frame.deviation), 1 / _MOST_GROWTH, 1)
@@ -151,12 +177,16 @@ class StagedMonitor:
         """The scaled error, or the least that so few paths could show. Long paths are walked less often."""
         if next(self._readings) % max(self.source.staging.in_a_row // 4, 1):
             return self._latest
-        done = walk(self.source.stages(weights), np.tile(self.points, (2, 1)), self.source.staging.longest, self.rng)
+        pairs = zip(self.source.stages(weights), np.ravel(self.source.frame.deviation), strict=True)
+        self._latest = min(max(self._rms_error(stages) / deviation for stages, deviation in pairs), _WILD)
+        return self._latest
+
+    def _rms_error(self, stages: Stages) -> float:
+        done = walk(stages, np.tile(self.points, (2, 1)), self.source.staging.longest, self.rng)
         first, second = (done.values() - done.legs[0].standing.values).reshape(2, -1)
         products = first * second
         square = np.nan_to_num(max(products.mean(), products.std() / self._POINTS**0.5), nan=np.inf)
-        self._latest = min(math.sqrt(square) / self.source.frame.deviation, _WILD)
-        return self._latest
+        return math.sqrt(square)
 
     @np.errstate(all="ignore")
     def check_settled(self, weights: Weights, steps: int) -> None:
@@ -165,7 +195,7 @@ class StagedMonitor:
         if not equation.reacts or steps < self._FEWEST_STEPS:
             return
         points = equation.entered(draw_many_inside(equation.original, mixed_points, 2 * self._POINTS, self.rng))
-        done = walk(source.stages(weights), np.tile(points, (4, 1)), source.staging.longest, self.rng)
+        done = walk(source.stages(weights)[0], np.tile(points, (4, 1)), source.staging.longest, self.rng)
         doubts = np.median((done.values(extra=done.curvatures()) - done.values()).reshape(4, -1), axis=0)
         sizes = source.frame.deviation + np.abs(done.legs[0].standing.values[: len(points)] - source.frame.mean)
         unsettled, bounded = ~(doubts < self._UNSETTLED * sizes), None not in (source.frame.least, source.frame.most)

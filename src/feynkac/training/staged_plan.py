@@ -1,4 +1,4 @@
-"""The defaults for an equation that reads its own solution."""
+"""The defaults for labels that read the model: where u reads itself, and where the horizon is long or absent."""
 
 import math
 from dataclasses import replace
@@ -7,15 +7,19 @@ from typing import cast
 
 import numpy as np
 
+from feynkac.estimation.checks import check_box
 from feynkac.estimation.failures import check_jumps
+from feynkac.estimation.resolution import resolution
 from feynkac.estimation.simulator import Simulator, simulator_for
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.stages import Fanning, Stages
+from feynkac.estimation.stiffness import scheme_for
 from feynkac.model.frame import Frame
 from feynkac.model.record import Labels, Staging
 from feynkac.model.restarted_form import RestartedForm, reading_seconds
 from feynkac.networks.pooled import Pooled
 from feynkac.problem.hints import Task
+from feynkac.problem.names import CLOCKS
 from feynkac.problem.region import draw_inside
 from feynkac.problem.restarted import Restarted, restarted
 from feynkac.problem.sampling import mixed_points, uniform_points
@@ -27,6 +31,7 @@ from feynkac.training.scales import fit_form, frame_of
 from feynkac.training.settings import Settings
 from feynkac.training.sizes import batch_and_rate, sketch
 from feynkac.training.staged_labels import path_points
+from feynkac.training.stationary_stages import stationary_stages
 from feynkac.training.symmetry import exchangeable_components
 
 # With `exercise`, a stage takes at most this share of the largest t. Longer ones are noisier.
@@ -38,33 +43,78 @@ _REACH, _MOST_IN_A_ROW = 0.25, 32
 # Over the largest t, for a scheme that has a bias. The linear part that they are chosen on may not show it.
 _FEWEST_STEPS = 16
 _PILOT = 256
+# A horizon is long if it takes this many steps just to be stable. It is cut into so many stages, or these if stiff.
+_LONG, _LONG_STAGES, _STIFF_STAGES = 256, 16, 64
+# Without a horizon, a label reads the model after this share of a long path.
+_REACH_IN_LIFE = 0.5
 # A label's paths. Their noise falls fastest where they have few dimensions, which is also where a model is cheap.
 _NODES, _NODES_IF_CHEAP, _CHEAP_SECONDS = 16, 32, 1.5e-6
 # For each of those.
 _MOST_CHEAP_PATHS = 16
 
 
+def needs_stages(task: Task, settings: Settings) -> bool:
+    equation = task.equation
+    return equation.reads_solution or equation.stationary or _has_long_horizon(task.outputs[0], settings)
+
+
+def _has_long_horizon(task: Task, settings: Settings) -> bool:
+    """Whether a linear equation's whole paths are so dear that short ones, which end on the model, teach it more.
+
+    That takes a semigroup in the inputs that it already has: no clock, no events and no state with a start.
+    """
+    equation, hints = task.equation, task.hints
+    if settings.scheme or settings.sde_steps or hints.sde_steps or hints.reuse or hints.gives_form:
+        return False
+    if equation.events or equation.starts or any(term.reads & {*CLOCKS} for term in equation.written.values()):
+        return False
+    box = equation.box
+    if not all(np.isin(box.positions[name], box.continuous).all() for name in ("t", *equation.states)):
+        return False
+    check_box(equation, rng := np.random.default_rng(0))
+    points, double = draw_inside(equation, mixed_points, 256, rng), bool(equation.functions)
+    simulator = simulator_for(equation, scheme_for(equation, points, None, double), double)
+    return simulator.scheme.stiff or resolution(simulator, points[:128]).steps.max() >= _LONG
+
+
 def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
-    return in_enough_digits(task, lambda double: _plan_in(task, settings, start, double, rng))
+    return in_enough_digits(task, settings, partial(_plan_in, task, settings, start, rng))
 
 
-def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, rng: np.random.Generator) -> Plan:
+def _plan_in(
+    task: Task, settings: Settings, start: Start | None, rng: np.random.Generator, scheme: str | None, double: bool
+) -> Plan:
     original, earlier = task.equation, cast(RestartedForm | None, start and start.form)
     probes = Probes(original, rng)
     restart = earlier.restart if earlier else restart_for(probes)
     task = restarted(task, restart)
     equation = cast(Restarted, task.equation)
     # By the scheme's name, as the labels will ask for it, so that it is compiled once.
-    kernel = stage_kernel(equation, simulator_for(equation, settings.scheme, double).scheme.name, double)
+    kernel = stage_kernel(equation, simulator_for(equation, scheme, double).scheme.name, double)
     simulator, points = kernel.simulator, equation.entered(draw_inside(original, mixed_points, 128, rng))
     check_jumps(simulator, points)
     pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
-    network = start.network if start else sketch(task, settings, pooled)
+    network = (
+        start.network
+        if start
+        else sketch(
+            task, settings, pooled, not (original.reads_solution or original.stationary or simulator.scheme.stiff)
+        )
+    )
 
     ridged = "exercise" in equation.terms and not restart.cap and has_ridges(probes)
-    longest, cells = _longest_stage(simulator, points, ridged)
-    steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
-    steps = _steps_of_a_stage(simulator, max(steps, _FEWEST_STEPS * (bias is not None)), longest)
+    if equation.stationary:
+        life, longest, steps, bias = stationary_stages(task, kernel, settings, points, ridged, rng)
+        cells = 1
+    else:
+        life, (longest, cells) = 0.0, _longest_stage(simulator, points, ridged)
+        steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
+        if simulator.scheme.stiff:
+            # All paths of a stage then share the one dear part of its one step.
+            longest = min(longest, float(equation.box.high[0]) / (steps := max(steps, _STIFF_STAGES)))
+        elif not original.reads_solution:
+            longest /= _LONG_STAGES
+        steps = _steps_of_a_stage(simulator, max(steps, _FEWEST_STEPS * (bias is not None)), longest)
 
     stages = Stages(kernel, None, Fanning(steps, 0, 0, 0, False))
     draw = partial(path_points, stages, longest, mixed_points)
@@ -78,7 +128,10 @@ def _plan_in(task: Task, settings: Settings, start: Start | None, double: bool, 
 
     nodes, midway, cheap = _paths_of_a_stage(task, reading_seconds(network), steps * simulator.seconds)
     shortest, in_a_row = _stages_of_a_path(equation, longest, cells, rough.reaction_stages)
-    staging = Staging(longest, shortest, in_a_row, midway, cheap)
+    if equation.stationary:
+        shortest, cheap = 0.0, nodes
+        in_a_row = int(np.clip(round(_REACH_IN_LIFE * life / longest), 2, _MOST_IN_A_ROW))
+    staging = Staging(longest, shortest, in_a_row, midway, cheap, life)
     labels = Labels(simulator.scheme.name, steps, nodes, double, bias, staging=staging)
     usual_size = float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) * (not task.hints.gives_form) or None
     return Plan(labels, network, form, *batch_and_rate(task, settings, network), usual_size)

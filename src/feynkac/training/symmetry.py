@@ -5,6 +5,7 @@ everywhere. So beside the formulas' values, the arguments of all their switches 
 """
 
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,6 +28,20 @@ _NOT_ANALYTIC = (*COMPARISONS, "max", "min", "abs", "clip", "where", "floor", "i
 
 def exchangeable_components(equation: Equation, rng: np.random.Generator) -> int:
     """The length of the arrays that can be permuted together, or 0. It is the commonest length among the inputs."""
+    if equation.whole.shape:
+        return _of_all_outputs(equation.whole)
+    return _exchangeable(equation, rng)
+
+
+@lru_cache(maxsize=4)
+def _of_all_outputs(whole: Equation) -> int:
+    """They share a network, so it pools only what each of them allows."""
+    rng = np.random.default_rng(0)
+    count = _exchangeable(whole.outputs[0], rng)
+    return count if count and all(_exchangeable(each, rng) for each in whole.outputs[1:]) else 0
+
+
+def _exchangeable(equation: Equation, rng: np.random.Generator) -> int:
     box = equation.box
     lengths = Counter(each.shape[0] for each in box.inputs.values() if len(each.shape) == 1 and not each.fixed)
     count = max(lengths, key=lambda length: length * lengths[length], default=0)
@@ -91,6 +106,7 @@ def _readings(equation: Equation, scope: Scope, direction: Array, moved: Array) 
     by_state += [event.state_after(scope, noting) for event in equation.events]
     numbers = [term for key, term in terms.items() if key not in ("drift", "diffusion", "correlation")]
     numbers += [term for event in equation.events for term in (event.rate, event.when, event.pay) if term]
+    numbers += [term for walls in (equation.absorbing, equation.reflecting) if walls for term in walls.written.values()]
     numbers += [calendar.dates for calendar in equation.calendars]
     values = [jnp.sort(jnp.ravel(read(term))) for term in (*numbers, *equation.reaction.values())]
     return [*(each[moved] for each in by_state), *values, *pieces]

@@ -17,6 +17,7 @@ from feynkac.estimation.failures import explain_failure
 from feynkac.estimation.resolution import resolution
 from feynkac.estimation.simulator import Sample, simulator_for
 from feynkac.estimation.steps import choose_steps, in_groups, replicated
+from feynkac.estimation.stiffness import scheme_for
 from feynkac.estimation.tails import unseen_mass
 from feynkac.model.model import Model
 from feynkac.precision import precision
@@ -73,18 +74,17 @@ class SimulatedReference:
 
     def __init__(self, model: Model, seconds: float, rng: np.random.Generator):
         self.model, self.labels, self.rng, problem = model, model.training.labels, rng, model.problem
-        self.simulator = simulator_for(
-            problem.equation, None if self.labels.chosen_by_user else self.labels.scheme, self.labels.double
-        )
-        self.steps = self.labels.time_steps
+        points, labels = draw_inside(problem.equation, mixed_points, 64, rng), self.labels
+        scheme = scheme_for(problem.equation, points, None, labels.double) if labels.chosen_by_user else labels.scheme
+        self.simulator = simulator_for(problem.equation, scheme, labels.double or scheme == "exponential")
+        self.steps = _over_whole_path(model)
         same_scheme = self.simulator.scheme.name == self.labels.scheme
-        points = draw_inside(problem.equation, mixed_points, 64, rng)
         least = resolution(self.simulator, points)
         self.order = float(least.order.min())
         if self.labels.chosen_by_user or self.steps < least.steps.max() / 2:
             needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
             self.steps = max(needed, self.steps if same_scheme and not self.simulator.unbiased else 1)
-        self.as_labels = same_scheme and self.steps == self.labels.time_steps
+        self.as_labels = same_scheme and self.steps == _over_whole_path(model)
         """Whether its correction is the labels' own bias."""
         self.finer_steps = 1 if self.simulator.unbiased else 2 * self.steps
         """For differences, which need one level of steps."""
@@ -155,6 +155,14 @@ class SimulatedReference:
         return 2 ** int(math.log2(paths))
 
 
+def _over_whole_path(model: Model) -> int:
+    """The labels' time steps."""
+    labels = model.training.labels
+    return labels.time_steps * (
+        math.ceil(model.problem.box.high[0] / labels.staging.longest - 1e-6) if labels.staging else 1
+    )
+
+
 def label_bias(
     model: Model,
     points: np.ndarray,
@@ -168,7 +176,9 @@ def label_bias(
     simulator = simulator_for(model.problem.equation, labels.scheme, labels.double)
     if simulator.unbiased:
         return np.zeros(len(points))
-    values, doubt = mean_and_variance(replicated(simulator, points, REPLICATES, paths, [labels.time_steps], rng)[0])
+    values, doubt = mean_and_variance(
+        replicated(simulator, points, REPLICATES, paths, [_over_whole_path(model)], rng)[0]
+    )
     return np.nan_to_num((values - truth) ** 2 - doubt - variance)
 
 

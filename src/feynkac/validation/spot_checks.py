@@ -14,7 +14,7 @@ from feynkac.estimation.steps import SHARING
 from feynkac.model.model import Model
 from feynkac.model.simulating import few_paths, simulate_model
 from feynkac.precision import precision
-from feynkac.validation.reference import mean_and_variance
+from feynkac.validation.reference import SimulatedReference, mean_and_variance
 from feynkac.validation.staged_reference import reference_for
 
 _BUMP = 0.01
@@ -69,7 +69,7 @@ def simulated_at(model: Model, points: np.ndarray, positions: Sequence[int]) -> 
     reference, count = reference_for(model, 15, rng), stencil.size // points.shape[1]
     rows = padded(stencil.reshape(count, -1), count + -count % SHARING)
     means = reference.on_common_noise(
-        rows, _REPLICATES, reference.fewest_paths if model.training.labels.staging else _PATHS
+        rows, _REPLICATES, _PATHS if isinstance(reference, SimulatedReference) else reference.fewest_paths
     )[:, :count]
     values, variance = mean_and_variance(means.reshape(_REPLICATES, len(points), -1) @ signs.prod(axis=1) / volume)
     return stencil.mean(axis=1), values, np.sqrt(variance)

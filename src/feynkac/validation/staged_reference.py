@@ -1,18 +1,20 @@
-"""Values to check a model against, where its equation reads its own solution."""
+"""Values to check a model against, where its equation reads its own solution or has no horizon."""
 
+import math
 import time
 
 import numpy as np
 
 from feynkac.arrays import rms
 from feynkac.cores import in_parallel
+from feynkac.estimation.bracket import Paths
 from feynkac.estimation.steps import SHARING
 from feynkac.estimation.walks import walk
 from feynkac.model.accuracy import Bracketing
 from feynkac.model.model import Model
 from feynkac.model.walking import Effort, Walker
 from feynkac.validation.points import Points
-from feynkac.validation.reference import Reference, SimulatedReference
+from feynkac.validation.reference import Reference, SimulatedReference, mean_and_variance
 
 # Paths in a round, and about how many rounds the time should allow.
 _ROUND, _ROUNDS = 4, 3
@@ -34,6 +36,8 @@ class StagedReference:
         started, paths = time.perf_counter(), walker.paths(points, _ROUND, effort)
         while 2 * (now := time.perf_counter()) - started < deadline and paths.lower.shape[1] < 64 * _ROUND:
             started, paths = now, paths.joined(walker.paths(points, _ROUND, effort))
+        if not self.model.problem.equation.reads_solution:
+            return self._of_linear(paths, self.model.evaluate(points)), None
         bracket, nothing = walker.bracket(paths), np.zeros(len(points))
         values, bias = self.model.evaluate(points), np.full(len(points), (self.model.training.labels.bias or 0) ** 2)
         farther = np.where(values < bracket.u, bracket.high, bracket.low)
@@ -45,6 +49,15 @@ class StagedReference:
         lower, upper, values = (each[drawn.kinds == "uniform"] for each in (*bracket.limits, values))
         misses = np.maximum(np.maximum(lower - values, values - upper) - 1e-6 * np.abs(values), 0)
         return reference, Bracketing(float(np.mean(upper - lower)), float(np.mean(misses == 0)), rms(misses))
+
+    def _of_linear(self, paths: Paths, modelled: np.ndarray) -> Reference:
+        """What the steps leave is too noisy to correct at each point. So its RMS over all is held against the model."""
+        values, variance = mean_and_variance(paths.lower.T)
+        gains, doubt = mean_and_variance(paths.bias.T)
+        # At order 1, what is left equals the gain over half the steps. The labels have those, and twice the bias.
+        squares = gains**2 - doubt
+        values += np.sign(values - modelled) * math.sqrt(max(squares.mean(), 0))
+        return Reference(values, np.sqrt(variance), 4 * squares, np.zeros(len(values)))
 
     def _effort(self, points: np.ndarray) -> Effort:
         walker = self.walker
@@ -72,4 +85,7 @@ AnyReference = SimulatedReference | StagedReference
 
 
 def reference_for(model: Model, seconds: float, rng: np.random.Generator) -> AnyReference:
-    return (StagedReference if model.problem.equation.reads_solution else SimulatedReference)(model, seconds, rng)
+    equation = model.problem.equation
+    return (StagedReference if equation.reads_solution or equation.stationary else SimulatedReference)(
+        model, seconds, rng
+    )

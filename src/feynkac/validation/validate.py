@@ -57,7 +57,13 @@ def validate(model: Model, time: float = 15, seed: int | None = None) -> Accurac
 
 
 def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = True) -> tuple[Accuracy, Comparison]:
+    """With several outputs, the comparison is that of the worst."""
     model.problem.equation.check_unchanged()
+    if model.shape:
+        seconds, seed = check_positive("time", seconds) / model.shape[0], secrets.randbits(32) if seed is None else seed
+        parts = [measure(model.output(number), seconds, seed, use_exact) for number in range(model.shape[0])]
+        worst, whole = max(parts, key=lambda part: (bool(part[0].no_better_than), part[0].scaled_error))
+        return replace(worst, outputs=[part[0] for part in parts]), whole
     deadline = clock.perf_counter() + check_positive("time", seconds)
     seed = secrets.randbits(32) if seed is None else check_whole("seed", seed, 0)
     # Training draws from the streams 0 to 3 of its seed.

@@ -110,7 +110,7 @@ class Graph:
         return Tensor(self.node(operator, *operands), shape, np.dtype(bool) if operator in _TESTS else dtype)
 
     def finish(self, value: Value, name: str) -> onnx.ModelProto:
-        """The model whose one output is this number, without what that does not need."""
+        """The model whose one output is this array, without what that does not need."""
         nodes = [helper.make_node("Identity", [self.view(self.batched(value).name)], [name], name="Identity.result")]
         needed = set(nodes[0].input)
         for node in reversed(self._nodes):
@@ -122,7 +122,7 @@ class Graph:
             for (dtype, shape, data), constant in self._constants.items()
             if constant in needed
         ]
-        graph = helper.make_graph(nodes[::-1], "feynkac", self._declared, [_declare(name, ())], constants)
+        graph = helper.make_graph(nodes[::-1], "feynkac", self._declared, [_declare(name, value.shape)], constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
 
     def _constant(self, array: np.ndarray) -> str:

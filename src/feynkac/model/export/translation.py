@@ -31,7 +31,7 @@ _MOVES: dict[str, int | None] = {
 def translate(
     function: Callable[[dict[str, Array]], Array], inputs: dict[str, tuple[int, ...]], output: str
 ) -> onnx.ModelProto:
-    """`function` takes float64 arrays with these names and shapes, and gives one number. Needs `precision(True)`."""
+    """`function` takes float64 arrays with these names and shapes, and gives one array. Needs `precision(True)`."""
     graph = Graph(inputs)
     # JAX would sort a dict's keys.
     traced = jax.make_jaxpr(lambda *values: function(dict(zip(inputs, values, strict=True))))(

@@ -51,7 +51,7 @@ def _guarded(model: Model, values: dict[str, Array]) -> Array:
 
 
 def _metadata(model: Model) -> dict[str, str]:
-    inputs = model.problem.box.inputs.values()
+    inputs = model.problem.box.named.values()
     records = {
         "box": {
             input.name: {

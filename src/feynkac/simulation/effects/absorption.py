@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from feynkac.problem.equation import Equation, Scalar, State, Time
+from feynkac.problem.walls import ByWall
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.effects.base import Effect, Outcome, Step
 from feynkac.simulation.event_structure import sole_components
@@ -20,8 +21,6 @@ from feynkac.simulation.structure import UNBIASED, Structure, separate, union
 _FAR, _INSTANT = 1e9, 1e-18
 # Schemes keep a component just off a root's zero, by less than this.
 _EXTINCT = 1e-24
-
-ByWall = Float[Array, " walls"]
 
 
 class Edge(NamedTuple):
@@ -93,24 +92,20 @@ class Absorption(Effect):
             foot = jnp.where(self._dying[:, None] == np.arange(len(step.before)), 0.0, outcome.state)
         lasted, survival = share * span.length, jnp.prod(1 - chance)
 
-        def on_hit(values: ByWall) -> Scalar:
-            return (1 - survival) * ratio(jnp.where(chance > 1e-12, chance * values, 0.0).sum(), chance.sum())
+        def on_hit(values: Float[Array, "*outputs walls"]) -> Array:
+            return (1 - survival) * ratio(jnp.where(chance > 1e-12, chance * values, 0.0).sum(axis=-1), chance.sum())
 
-        paid, discounts = lasted * outcome.source, jnp.exp(-lasted * outcome.killing)
+        paid, discounts = lasted * jnp.asarray(outcome.source)[..., None], jnp.exp(-lasted * outcome.killing)
         if self.dynamics.equation.pays_boundary_last:
             outcome = outcome._replace(absorbed=on_hit(discounts))
         else:
-            paid += discounts * jax.vmap(self._on_wall)(foot, span.at(share))
+            paid += discounts * self.dynamics.equation.on_walls(self.dynamics.point, foot, span.at(share)).T
         # Coefficients need not exist beyond the edge, so nothing is taken from a step that ends there.
         goes_on = survival != 0
         earned = jnp.where(goes_on, survival * outcome.earned, 0.0) + on_hit(paid)
         return outcome._replace(
             factor=survival * outcome.factor, earned=earned, goes_on=goes_on & outcome.goes_on
         ), edge
-
-    def _on_wall(self, state: State, elapsed: Time) -> Scalar:
-        equation = self.dynamics.equation
-        return equation.on_wall(equation.scope(self.dynamics.point, state, elapsed))
 
     @property
     def _walls_move(self) -> bool:

@@ -59,6 +59,11 @@ class Effect(ABC):
     @abstractmethod
     def applies(equation: Equation) -> bool: ...
 
+    @classmethod
+    def noise(cls, equation: Equation, structure: Structure) -> tuple[Channel, ...]:
+        """Its `channels`, unless their widths depend on the equation."""
+        return cls.channels
+
     @staticmethod
     def order(equation: Equation, structure: Structure) -> float:
         """The weak order. Only `UNBIASED` lets a simulation skip measuring its bias."""

@@ -6,11 +6,12 @@ from feynkac.simulation.schemes.affine import Affine
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.euler import Euler
 from feynkac.simulation.schemes.exact import Geometric, Linear, Normal
+from feynkac.simulation.schemes.exponential import Exponential
 from feynkac.simulation.schemes.second_order import SecondOrder
 from feynkac.simulation.schemes.square_root import SquareRoot
 from feynkac.simulation.structure import Structure
 
-_BEST_FIRST: tuple[type[Scheme], ...] = (Normal, Geometric, Linear, Affine, SquareRoot, SecondOrder, Euler)
+_BEST_FIRST: tuple[type[Scheme], ...] = (Normal, Geometric, Linear, Affine, SquareRoot, SecondOrder, Euler, Exponential)
 
 
 def choose_scheme(equation: Equation, structure: Structure, name: str | None = None) -> type[Scheme]:

@@ -24,6 +24,8 @@ class Scheme(ABC):
     """How many of the drift's time scales one step may span."""
     general: ClassVar[bool] = False
     """Whether it applies to all coefficients, and so knows nothing of how the noise grows with the state."""
+    stiff: ClassVar[bool] = False
+    """Whether it is stable with steps of any length. It costs so much more that only `stiff_scheme` chooses it."""
     light: ClassVar[bool] = False
     """Whether a step is little but sums and products."""
 

@@ -10,9 +10,9 @@ from jax import Array
 
 from feynkac.problem.equation import Equation, Scalar, State
 from feynkac.simulation.grid import Span
-from feynkac.simulation.linear import cholesky
 from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
+from feynkac.simulation.schemes.linear_flow import MOST_STATES, linear_flow
 from feynkac.simulation.structure import UNBIASED, Structure, separate, union
 
 
@@ -100,20 +100,15 @@ class Geometric(Straight):
 
 
 class Linear(Scheme):
-    """Constant noise and any affine drift A x + b, however stiff.
-
-    The step's mean and covariance come from those of a tiny step, doubled again and again. That takes
-    matrix products for each point, so it is kept to small states.
-    """
+    """Constant noise and any affine drift A x + b, however stiff."""
 
     name = "exact"
     best_order = UNBIASED
     light = True
-    _DOUBLINGS = 20
 
     @staticmethod
     def applies(equation: Equation, structure: Structure) -> bool:
-        return _additive(structure) and equation.dimension <= 24
+        return _additive(structure) and equation.dimension <= MOST_STATES
 
     @staticmethod
     def draws(equation: Equation, structure: Structure) -> tuple[int, int]:
@@ -121,20 +116,8 @@ class Linear(Scheme):
 
     def prepare(self, length: Scalar) -> tuple[Array, Array]:
         """The matrices on the drift and on the normals."""
-        dynamics, tiny = self.dynamics, length / 2**self._DOUBLINGS
-        slope = tiny * jax.jacfwd(dynamics.drift)(dynamics.start, 0.0)
-        noise, identity = dynamics.matrix(dynamics.start, 0.0), jnp.eye(len(slope))
-        half = identity + slope / 2
-
-        # `change` is exp(A h) − I, since a sum with I would round it away.
-        def double(_: Array, parts: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            change, duration, covariance = parts
-            flow = identity + change
-            return change + flow @ change, duration + flow @ duration, covariance + flow @ covariance @ flow.T
-
-        first = (slope @ half, tiny * half, tiny * (half @ noise) @ (half @ noise).T)
-        _, duration, covariance = jax.lax.fori_loop(0, self._DOUBLINGS, double, first)
-        return duration, cholesky(covariance)
+        dynamics, start = self.dynamics, self.dynamics.start
+        return linear_flow(jax.jacfwd(dynamics.drift)(start, 0.0), dynamics.matrix(start, 0.0), length)[1:]
 
     def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
         duration, factor = prepared

@@ -1,0 +1,59 @@
+"""The stages of labels without a horizon, from how long some paths go on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from feynkac.estimation.lifetimes import check_lifetime
+from feynkac.estimation.stage_kernel import StageKernel
+from feynkac.estimation.stages import Fanning, Stages
+from feynkac.problem.hints import Task
+from feynkac.training.settings import Settings
+from feynkac.training.sizes import effort_of
+
+# In local time scales. Beyond it, errors of the network add up along paths to more than it can learn away.
+_LONGEST_LIFE = 4096
+_PATHS = 8
+# A long path has about so many stages, unless each would then span more than so many local time scales.
+_STAGES, _LONGEST_STAGE = 32, 16
+_EXERCISE_STAGES, _RIDGED_STAGES = 8, 256
+# In a local time scale, with a budget of two minutes.
+_STEPS = 32
+
+
+class StationaryStages(NamedTuple):
+    life: float
+    longest: float
+    """Both in local time scales."""
+    steps: int
+    bias: float | None
+
+
+def stationary_stages(
+    task: Task, kernel: StageKernel, settings: Settings, points: np.ndarray, ridged: bool, rng: np.random.Generator
+) -> StationaryStages:
+    chosen = settings.sde_steps or task.hints.sde_steps
+    # Their bias falls as the labels' noise does, with the root of the budget.
+    steps = chosen or 2 * round(np.clip(_STEPS * math.sqrt(effort_of(settings) / 120), 8, 128) / 2)
+    lives = _lives(Stages(kernel, None, Fanning(steps, 0, 0, 0, False)), np.repeat(points, _PATHS, axis=0), rng)
+    life = float(np.quantile(lives, 0.9))
+    longest = float(np.clip(life // _STAGES, 1, _LONGEST_STAGE))
+    if "exercise" in task.equation.terms:
+        longest = min(longest, life / (_RIDGED_STAGES if ridged else _EXERCISE_STAGES))
+    return StationaryStages(life, longest, math.ceil(steps * longest), None if chosen or settings.scheme else 0.0)
+
+
+def _lives(stages: Stages, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    equation, paths, lives = stages.equation, np.arange(len(points)), np.zeros(len(points))
+    for number in range(_LONGEST_LIFE + 1):
+        check_lifetime(equation, points, number, _LONGEST_LIFE)
+        stage = stages.plan(points, 1.0)
+        end = stages.follow(stage, rng.standard_normal((len(paths), *stages.noise_shape), np.float32))
+        points = equation.moved(points, stage.lengths, end.state)
+        lives[paths] += 1
+        goes_on = (stages.worn_out(end, rng.random(len(paths))).weight != 0) & np.isfinite(points).all(axis=1)
+        paths, points = paths[goes_on], points[goes_on]
+        if not len(paths):
+            break
+    return lives
