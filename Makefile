@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: browser demo gpu-check models test test-lowest
+.PHONY: browser demo gallery gpu-check models test test-lowest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,9 @@ demo: .venv/installed
 	mkdir -p build
 	$(BIN)/feynkac train black-scholes-put -o build/put.safetensors --time 30
 	$(BIN)/feynkac eval build/put.safetensors examples/puts.csv --derivative x
+
+gallery: .venv/installed
+	$(BIN)/python benchmarks/gallery.py --docs docs
 
 SHIPPED := src/feynkac/model/shipped
 STEPS_black-scholes := 30000

@@ -35,6 +35,8 @@ def launch(folder, script, *arguments):
         ("engine call", "call", "labels_a_second"),
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
         ("nonlinear against-quantlib", "quantlib, 2048 paths, order 2", "rms_error"),
+        ("science insulated-box-3", "insulated-box-3", "flux"),
+        ("gallery kramers", "kramers", "scaled_error"),
         ("plain barrier", "barrier", "gamma_beside_barrier"),
         ("hints black-scholes", "black-scholes", "ratio"),
         ("waiting", "redrawing the bands", "median_ms"),

@@ -145,3 +145,12 @@ def test_the_command_serves_until_ctrl_c():
             assert (process.communicate(timeout=60)[1], process.returncode) == ("Press Ctrl-C to stop.\n", 0)
         finally:
             process.kill()
+
+
+def test_one_of_several_outputs_is_chosen(browser, serve):
+    problem = feynkac.Problem(time=[0, 1], state={"x": [0, 1]}, diffusion=0.1, initial="[x, 5 - x]")
+    page = visit(browser, serve(feynkac.train(problem, steps=64)).url)
+    set_value(page, "Output", "u_1")
+    command_of(page, "--of 1")
+    curve = drawn(page, "curve")
+    assert curve["y"] == pytest.approx(5 - np.array(curve["x"]), abs=1e-2)

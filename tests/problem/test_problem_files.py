@@ -86,7 +86,7 @@ def test_constants_can_be_set():
         ("dot(w, x)", "x[2]", "definitions.level: cannot index shape [2]"),
         ("concatenate(r * x, level)", "r * x", "equation.drift: it has shape [2], but must be a number or shape [3]"),
         ("diffusion = 0.2", 'diffusion = "eye(2)"', "equation.diffusion: it has shape [2, 2]"),
-        ("max(A - K, 0)", "x", "equation.initial: it has shape [2]"),
+        ("max(A - K, 0)", "diag(x)", "equation.initial: it has shape [2, 2]"),
         ("max(A - K, 0)", "A * t", "write horizon"),
         ("[equation]", '[equation]\ncorrelation = "eye(2)"', "as there are 3 noises"),
         ("[equation]", '[equation]\ninside = "A > 0 or K > 1"', "equation.inside: write comparisons"),

@@ -88,7 +88,7 @@ def _jump_faults(equation: Equation, scope: Scope) -> dict[str, Array]:
     for event, rate, negative in zip(equation.jumps, rates, is_negative(rates, scope["horizon"]), strict=True):
         place, reads = f"{event.place}.rate", event.written["rate"].reads
         faults |= {f"{place} is negative": negative, f"{place} is not finite": ~jnp.isfinite(rate)}
-        if reads.isdisjoint(["t", "elapsed", *equation.states]):
+        if reads.isdisjoint(["t", "elapsed", *equation.states]) and not equation.stationary:
             cause = f"{place} explodes: it gives a path more jumps than the limit of {MAX_JUMPS:,}"
             faults[cause] = jnp.isfinite(rate) & (rate * scope["horizon"] > 0.98 * MAX_JUMPS)
     return faults

@@ -42,7 +42,9 @@ def noise_seconds(parts: Parts, hardware: Hardware) -> float:
 
 @lru_cache(maxsize=16)
 def expected_jumps(equation: Equation) -> np.ndarray:
-    """On the paths of some points all over the box, by their rates at the start."""
+    """On the paths of some points all over the box, by their rates at the start. Without a horizon, in a stage."""
+    if equation.stationary:
+        return np.ones(1)
 
     def expected(point: jax.Array) -> jax.Array:
         return point[0] * rates_at(equation, equation.scope(point, equation.start(point), point[0] / 2)).sum()

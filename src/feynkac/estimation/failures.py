@@ -43,6 +43,8 @@ def check_curable(simulator: Simulator, point: np.ndarray, steps: int, finest: i
 
 def check_jumps(simulator: Simulator, points: Points) -> None:
     """Refuse jumps that explode. Many paths would take long to show it, since each runs up to the limit."""
+    if simulator.equation.stationary:
+        return
     if not any(event.written["rate"].reads & {*simulator.equation.states} for event in simulator.equation.jumps):
         return
     witness, steps = _witness(simulator, _PATHS_FOR_JUMPS), 1 if simulator.unbiased else _STEPS_FOR_JUMPS

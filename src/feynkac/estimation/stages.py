@@ -15,7 +15,7 @@ from feynkac.precision import precision
 from feynkac.simulation.dates import Due, Points
 
 # Rows in a call of the model or of a single path, and paths in a call of fans. More would leave the cache.
-_ROWS, _FAN_PATHS = 1024, 8192
+_ROWS, _FAN_PATHS, _MANY_STEPS = 1024, 8192, 32
 # As a share of the largest t, how long before a date with a draw the last chance to exercise is.
 _EVE = 2e-5
 # A guess that follows the model less well than this is not worth its own noise. More than that is chance.
@@ -154,7 +154,9 @@ class Stages:
     def _fans(self, stage: Stage, rng: np.random.Generator, halved: bool) -> tuple[Fan, np.ndarray, np.ndarray]:
         """Also each group's normals and weights."""
         fanning, simulator, count = self.fanning, self.simulator, len(stage.points)
-        fitting = _FAN_PATHS * simulator.hardware.memory // (fanning.cheap * fanning.sharing)
+        # Without a horizon, most calls serve the last few paths, and would be mostly padding.
+        paths = _FAN_PATHS // (8 if self.equation.stationary and fanning.steps >= _MANY_STEPS else 1)
+        fitting = paths * simulator.hardware.memory // (fanning.cheap * fanning.sharing)
         groups = int(np.clip(fitting, 1, max(_ROWS // 4 // fanning.sharing, 1)))
         size, shape, found = groups * fanning.sharing, (*self.noise_shape, fanning.cheap), []
         for first in range(0, count, size):

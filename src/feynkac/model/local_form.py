@@ -141,7 +141,7 @@ class LocalForm:
         mean, share = self.frame.mean, self.frame.share(outlook.point)
         if outlook.equation.stationary:
             # A mean time to exit, for one, spans orders of magnitude.
-            return mean + self.frame.deviation * outputs[0] * positive(outputs[1] / 2)
+            return mean + self.frame.deviation * outputs[0] * jnp.exp(3 * jnp.tanh(outputs[1] / 6))
         if not seen:
             return mean + self.frame.deviation * outputs[0]
         risen = rise(share, outputs[1])

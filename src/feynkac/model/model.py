@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -92,7 +92,8 @@ class Model:
             return self
         if number not in self._outputs:
             parts = self.problem.output(number), self.network, of_output(self.form, number)
-            self._outputs[number] = Model(*parts, self.weights, self.training)
+            labels = replace(self.training.labels, bias=self.training.labels.biases[number])
+            self._outputs[number] = Model(*parts, self.weights, replace(self.training, labels=labels))
         one = self._outputs[number]
         one.accuracy, one.fingerprints = self.accuracy and self.accuracy.outputs[number], self.fingerprints
         return one

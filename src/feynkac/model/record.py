@@ -31,11 +31,16 @@ class Labels:
     double: bool
     """Whether paths need float64, as when a range is narrow beside its distance from 0."""
     bias: float | None
-    """The RMS time-step bias measured before training. None if the user chose the scheme or the steps."""
+    """The RMS time-step bias measured before training. None if the user chose the scheme or the steps.
+
+    Without a horizon it is 0, and only validation measures it.
+    """
     reuse: int = 1
     """How many points share each set of paths."""
     staging: Staging | None = None
     """If there is one, time steps and paths are those of a stage."""
+    biases: tuple[float | None, ...] = ()
+    """With several outputs, the `bias` of each at the steps that it alone would need, which are no more."""
 
     @property
     def chosen_by_user(self) -> bool:

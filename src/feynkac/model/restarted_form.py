@@ -22,6 +22,7 @@ from feynkac.model.form import Form, Reading, later, positive, solution, with_fi
 from feynkac.model.frame import Frame
 from feynkac.model.local_form import LocalForm
 from feynkac.model.several_form import SeveralForm
+from feynkac.model.views import levelled
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.protocol import Network, Weights
 from feynkac.problem.equation import Point, Scalar
@@ -59,6 +60,9 @@ class RestartedForm:
     def read(self, task: Task, point: Point) -> Reading:
         reading = self.inner.read(task, point)
         features = reading.features
+        if task.equation.stationary:
+            # There they may go any number of times as far.
+            return reading._replace(features=_FAR / 2 * levelled(2 / _FAR * features))
         return reading._replace(features=features * jax.lax.rsqrt(jnp.sqrt(1 + (features / _FAR) ** 2)))
 
     def combine(self, task: Task, point: Point, reading: Reading, outputs: Array) -> Scalar:

@@ -33,7 +33,7 @@ def view_of(outlook: Outlook, sight: Sight, frame: Frame, pooled: int) -> View:
     seen = look(outlook, sight.event)
     moments, usual = seen.moments, jnp.sqrt(seen.time / frame.longest) * np.array([a.scale for a in sight.arrays])
     switches, spreads, gradients, value = spreads_of(outlook, seen, sight.arrays, list(usual))
-    features = [_levelled((value - frame.mean) / frame.deviation) if sight.at_end else value[0]]
+    features = [levelled((value - frame.mean) / frame.deviation) if sight.at_end else value[0]]
     own: list[Array] = []
     single = gradients[len(switches) - 1][0] if sight.arrays and sight.arrays[-1].size == 1 else None
     if single is not None and sight.bridged:
@@ -41,7 +41,7 @@ def view_of(outlook: Outlook, sight: Sight, frame: Frame, pooled: int) -> View:
         spreads[-1] *= vols.mean()
         features += _bridge_features(vols / vols.mean())
     if single is not None and sight.tilted:
-        features.append(_levelled(outlook.tilt(moments, single, spreads[-1][0])))
+        features.append(levelled(outlook.tilt(moments, single, spreads[-1][0])))
     if pooled and sight.at_end:
         own += _noise_by_component(outlook, moments, pooled, single, spreads[-1][0] if single is not None else 1.0)
     reaches: Any = _REACHES
@@ -78,7 +78,7 @@ def _leaders_after_moves(scores: Array, spreads: Array) -> Array:
     return jnp.log(totals(jnp.exp(jnp.clip(2 * standings, -70, 70)))) / 2
 
 
-def _levelled(value: Array) -> Array:
+def levelled(value: Array) -> Array:
     """Near the value up to about 2, and like its logarithm beyond."""
     side = jnp.where(value < 0, -1.0, 1.0)
     return 2 * side * jnp.log(side * value / 2 + jnp.sqrt(1 + value * value / 4))
@@ -94,7 +94,7 @@ def _noise_by_component(
             found.append(jnp.log(deviations[part] ** 2 / (typical * outlook.horizon) + 0.01))
         if gradient is not None:
             shares, pulls = gradient * deviations / spread, moments.covariance.times(gradient[None])[0] / spread
-            found += [_levelled(8 * pooled * shares[part]), (pulls / deviations)[part]]
+            found += [levelled(8 * pooled * shares[part]), (pulls / deviations)[part]]
     return found
 
 

@@ -69,7 +69,11 @@ class Walker:
     def seconds(self, points: np.ndarray, effort: Effort) -> float:
         """For one path, by the cost model."""
         readings = self.legs(points, effort.stages) * effort.nodes * (1 if self.kernel.simulator.unbiased else 1.5)
-        return readings * reading_seconds(self.model.network) / (WORKERS if hardware.current() == hardware.CPU else 1)
+        each = reading_seconds(self.model.network)
+        if self.equation.stationary:
+            # Calls stay as large while the last few paths go on, which about makes up for the shorter lives.
+            each += 2 * self.stages(effort).fanning.steps * self.kernel.simulator.sample_seconds
+        return readings * each / (WORKERS if hardware.current() == hardware.CPU else 1)
 
     def stages(self, effort: Effort, carries: bool = False, sharing: int = 1) -> Stages:
         labels, longest = self.model.training.labels, min(self.staging.longest, self._whole / effort.stages)

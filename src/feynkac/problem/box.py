@@ -142,7 +142,7 @@ class Box:
     def locate(self, name: str) -> np.ndarray:
         if name not in self.positions:
             columns = [column for column in self.columns[:12] if column != NO_HORIZON]
-            raise FeynkacError(f"there is no input {name}; {suggest(name, [*self.named, *columns])}")
+            raise FeynkacError(f"there is no input {name}; {suggest(name, dict.fromkeys([*self.named, *columns]))}")
         return self.positions[name]
 
     def locate_free(self, name: str) -> np.ndarray:

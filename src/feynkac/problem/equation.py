@@ -1,7 +1,7 @@
 """All that makes u what it is: inputs, states and coefficients."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -25,22 +25,20 @@ from feynkac.problem.formula import (
     Function,
     Scope,
     absent,
-    evaluate,
     is_missing,
     is_stored,
     plainly,
     stacked,
-    wrong_shape,
 )
 from feynkac.problem.names import CLOCKS, NO_HORIZON
 from feynkac.problem.operations import Value, describe_shape
 from feynkac.problem.outputs import PAYMENTS, shape_of_solution, with_one_output
 from feynkac.problem.schema import Document, Entry
+from feynkac.problem.shapes import check_shapes, payments, payments_on_walls, term_shapes
 from feynkac.problem.stationary import check_stationary
 from feynkac.problem.walls import Walls, comparisons, entries_of, gaps_of, short_form
 
 MAX_STATES = 5_000
-ONE_NUMBER = "one number (reduce it with sum, mean, max or an index)"
 _MAY_READ_U = ("killing", "source")
 _NO_TIME = "time is missing; give it, or leave out equation.initial too for the stationary solution"
 
@@ -107,9 +105,9 @@ class Equation:
         }
         """`killing` and `source`, if they read u."""
         self._check_reads()
-        self._wall_shapes = {term: self.shape_of(term) for term in self._of_walls.values()}
-        shape_of_solution(self._payments_among(self._wall_shapes), document.outputs)
-        self.shapes = self._term_shapes()
+        # Before `boundary`, which joins the walls' values, would fail on lists of different lengths.
+        shape_of_solution(payments_on_walls(self), document.outputs)
+        self.shapes = term_shapes(self)
         self.events, self.calendars = read_events(self, document.events)
         self.jumps = [event for event in self.events if event.rate and not event.side]
         self.dated_choices = [event for event in self.events if event.side and not event.rate]
@@ -119,9 +117,9 @@ class Equation:
         """If the diffusion is by state, the components that its noises drive."""
         diffusion = self.shapes.get("diffusion", ())
         self.noises = len(self.noisy) or (diffusion[1] if len(diffusion) == 2 else self.dimension)
-        self.shape = shape_of_solution(self._payments, document.outputs)
+        self.shape = shape_of_solution(payments(self), document.outputs)
         """Of u."""
-        self._check_shapes()
+        check_shapes(self)
         if self.stationary:
             check_stationary(self)
 
@@ -152,21 +150,6 @@ class Equation:
         return found | (self.reflecting.written if self.reflecting else {})
 
     @property
-    def _of_walls(self) -> dict[str, Formula]:
-        return {k: term for walls in (self.absorbing, self.reflecting) if walls for k, term in walls.written.items()}
-
-    @property
-    def _payments(self) -> dict[Coefficient, tuple[int, ...]]:
-        """With their shapes."""
-        shapes = {(self.terms | self.reaction)[key]: shape for key, shape in self.shapes.items()}
-        shapes |= {event.pay: event.pay_shape for event in self.events if event.pay}
-        return self._payments_among(self._wall_shapes | shapes)
-
-    @staticmethod
-    def _payments_among(shapes: Mapping[Any, tuple[int, ...]]) -> dict[Coefficient, tuple[int, ...]]:
-        return {term: shape for term, shape in shapes.items() if term.place.rpartition(".")[2] in PAYMENTS}
-
-    @property
     def whole(self) -> "Equation":
         return self._whole or self
 
@@ -175,7 +158,7 @@ class Equation:
         """The equation of each output."""
         if not self.shape:
             return [self]
-        lists = {term.place for term, shape in self._payments.items() if shape == self.shape}
+        lists = {term.place for term, shape in payments(self).items() if shape == self.shape}
         lists -= {"equation.boundary"} if self.absorbing else set()
         return [Equation(with_one_output(self.document, lists, k), self) for k in range(self.shape[0])]
 
@@ -410,11 +393,6 @@ class Equation:
         # With no diffusion there is one idle noise, so that no array is empty.
         return np.flatnonzero(np.isin(self.owners, list(diffusion.parts))) if diffusion.parts else np.zeros(1, int)
 
-    def check_fits_state(self, term: Coefficient, shape: tuple[int, ...], name: str) -> None:
-        if math.prod(shape) != 1 and shape != self.states[name]:
-            as_state = f" or {describe_shape(self.states[name])}" if self.states[name] else ""
-            raise wrong_shape(term, shape, f"a number{as_state}, as {name} is")
-
     def _check_reads(self) -> None:
         if isinstance(inside := self.terms.get("inside"), Formula):
             comparisons(inside)
@@ -434,45 +412,3 @@ class Equation:
             if found not in ((), shape):
                 raise FeynkacError(f"start has {describe_shape(found)}, but shape is {list(shape)}")
         return shape
-
-    def _term_shapes(self) -> Mapping[str, tuple[int, ...]]:
-        def every_definition(scope: Scope) -> Value:
-            scope = dict(scope)
-            for name, definition in self.definitions.items():
-                with located(definition.place):
-                    scope[name] = evaluate(definition.expression, scope)
-            return 0.0
-
-        self.shape_of(every_definition, u=())
-        present = {key: term for key, term in (self.terms | self.reaction).items() if not is_missing(term)}
-        for table in (term for term in present.values() if isinstance(term, ByState)):
-            for name, part in table.parts.items():
-                self.check_fits_state(part, self.shape_of(part), name)
-        return {key: self.shape_of(term, u=()) for key, term in present.items()}
-
-    def _check_shapes(self) -> None:
-        n, m = self.dimension, self.noises
-        for key, shape in self.shapes.items():
-            if key == "drift":
-                stacked = (len(self.states), *next(iter(self.states.values())))
-                alike = len(set(self.states.values())) == 1
-                fits = shape in ((), (n,)) or (alike and shape in (stacked, stacked[1:]) and math.prod(shape) == n)
-                wanted = f"a number or shape [{n}], one entry for each state"
-            elif key == "diffusion":
-                fits = shape in ((), (n,), (n, m))
-                wanted = f"a number, shape [{n}] for a diagonal, or shape [{n}, noises]"
-            elif key == "correlation":
-                fits = shape in ((), (m, m)) or "diffusion" not in self.shapes
-                wanted = f"a number or shape [{m}, {m}], as there are {m} noises"
-            else:
-                fits, wanted = key in ("inside", *PAYMENTS) or math.prod(shape) == 1, ONE_NUMBER
-            if not fits:
-                raise wrong_shape((self.terms | self.reaction)[key], shape, wanted)
-        for term in self.reflecting.terms("leak") if self.reflecting else ():
-            if math.prod(self._wall_shapes[term]) != 1:
-                raise wrong_shape(term, self._wall_shapes[term], ONE_NUMBER)
-        if self.shape and (self.has_choices or self.reacts):
-            raise FeynkacError(
-                "with exercise, a choice to stop or a term that reads u, there is only one output; reduce "
-                f"{next(term.place for term, shape in self._payments.items() if shape == self.shape)} to one number"
-            )

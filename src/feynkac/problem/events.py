@@ -27,6 +27,7 @@ from feynkac.problem.formula import (
 )
 from feynkac.problem.names import check_name
 from feynkac.problem.operations import COMPARISONS, Value, is_constant
+from feynkac.problem.shapes import check_fits_state
 from feynkac.problem.syntax import Expression
 
 if TYPE_CHECKING:
@@ -194,7 +195,7 @@ class Event:
                 continue
             shape = self.equation.shape_of(term, **draws)
             if key.startswith("set."):
-                self.equation.check_fits_state(term, shape, key.removeprefix("set."))
+                check_fits_state(self.equation, term, shape, key.removeprefix("set."))
             elif key == "pay":
                 self.pay_shape = shape
             elif math.prod(shape) != 1:

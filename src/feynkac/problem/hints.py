@@ -7,8 +7,9 @@ from typing import Any, cast
 
 from feynkac.errors import FeynkacError
 from feynkac.problem.box import MAX_COLUMNS
-from feynkac.problem.equation import ONE_NUMBER, Equation
+from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Formula, wrong_shape
+from feynkac.problem.shapes import ONE_NUMBER
 
 
 @dataclass(frozen=True)

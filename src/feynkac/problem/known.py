@@ -5,8 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from feynkac.problem.equation import ONE_NUMBER, Equation, Point, Scalar
+from feynkac.problem.equation import Equation, Point, Scalar
 from feynkac.problem.formula import wrong_shape
+from feynkac.problem.shapes import ONE_NUMBER
 
 
 class KnownSolution:

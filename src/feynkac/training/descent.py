@@ -27,7 +27,7 @@ from feynkac.training.wall_conditions import Crossings, draw_crossings
 _SPIKE = 30
 _RECOVERY = 1.02
 # A batch has one crossing of a reflecting wall for so many points. More of either holds the flux closer, and u less so.
-_POINTS_A_CROSSING, _WEIGHT_OF_WALLS = 16, float(__import__("os").environ.get("X_WALL", 0.3))
+_POINTS_A_CROSSING, _WEIGHT_OF_WALLS = 16, 0.3
 
 
 class State(NamedTuple):

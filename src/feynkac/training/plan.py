@@ -97,10 +97,17 @@ def _for_all_outputs(task: Task, settings: Settings, start: Start | None, planne
     for number, own in enumerate(task.outputs):
         earlier = start and replace(start, form=_with_inner(start.form, _inner(start.form).forms[number]))
         plans.append(planner(own, settings, earlier, np.random.default_rng([settings.seed, 0])))
-    plan = max(plans, key=lambda plan: plan.labels.time_steps)
+    plan = max(
+        plans, key=lambda plan: plan.labels.time_steps / (plan.labels.staging.longest if plan.labels.staging else 1)
+    )
     double = any(each.labels.double for each in plans)
     shared = simulator_for(task.equation, plan.labels.scheme, double).parts.sharing.columns.size
-    labels = replace(plan.labels, double=double, reuse=plan.labels.reuse if shared else 1)
+    labels = replace(
+        plan.labels,
+        double=double,
+        reuse=plan.labels.reuse if shared else 1,
+        biases=tuple(each.labels.bias for each in plans),
+    )
     form = _with_inner(plan.form, SeveralForm(tuple(_inner(each.form) for each in plans)))
     sizes: Any = tuple(each.usual_size or 1e30 * each.form.frame.deviation for each in plans)
     return replace(

@@ -178,7 +178,7 @@ class StagedMonitor:
         if next(self._readings) % max(self.source.staging.in_a_row // 4, 1):
             return self._latest
         pairs = zip(self.source.stages(weights), np.ravel(self.source.frame.deviation), strict=True)
-        self._latest = min(max(self._rms_error(stages) / deviation for stages, deviation in pairs), _WILD)
+        self._latest = float(min(max(self._rms_error(stages) / deviation for stages, deviation in pairs), _WILD))
         return self._latest
 
     def _rms_error(self, stages: Stages) -> float:

@@ -44,7 +44,7 @@ _REACH, _MOST_IN_A_ROW = 0.25, 32
 _FEWEST_STEPS = 16
 _PILOT = 256
 # A horizon is long if it takes this many steps just to be stable. It is cut into so many stages, or these if stiff.
-_LONG, _LONG_STAGES, _STIFF_STAGES = 256, 16, 64
+_LONG, _LONG_STAGES, _STIFF_STAGES = 256, 16, (64, 128)
 # Without a horizon, a label reads the model after this share of a long path.
 _REACH_IN_LIFE = 0.5
 # A label's paths. Their noise falls fastest where they have few dimensions, which is also where a model is cheap.
@@ -110,8 +110,8 @@ def _plan_in(
         life, (longest, cells) = 0.0, _longest_stage(simulator, points, ridged)
         steps, bias = time_steps(task, simulator, settings, isinstance(network, Pooled), points, rng)
         if simulator.scheme.stiff:
-            # All paths of a stage then share the one dear part of its one step.
-            longest = min(longest, float(equation.box.high[0]) / (steps := max(steps, _STIFF_STAGES)))
+            # With one step, all paths of a stage share its dear part. More stages are too many to learn across.
+            longest = min(longest, float(equation.box.high[0]) / np.clip(steps, *_STIFF_STAGES).item())
         elif not original.reads_solution:
             longest /= _LONG_STAGES
         steps = _steps_of_a_stage(simulator, max(steps, _FEWEST_STEPS * (bias is not None)), longest)
@@ -131,7 +131,7 @@ def _plan_in(
     if equation.stationary:
         shortest, cheap = 0.0, nodes
         in_a_row = int(np.clip(round(_REACH_IN_LIFE * life / longest), 2, _MOST_IN_A_ROW))
-    staging = Staging(longest, shortest, in_a_row, midway, cheap, life)
+    staging = Staging(float(longest), shortest, in_a_row, midway, cheap, life)
     labels = Labels(simulator.scheme.name, steps, nodes, double, bias, staging=staging)
     usual_size = float(np.abs(rough.values[:_PILOT] - form.frame.mean).max()) * (not task.hints.gives_form) or None
     return Plan(labels, network, form, *batch_and_rate(task, settings, network), usual_size)

@@ -15,11 +15,12 @@ from feynkac.training.sizes import effort_of
 # In local time scales. Beyond it, errors of the network add up along paths to more than it can learn away.
 _LONGEST_LIFE = 4096
 _PATHS = 8
-# A long path has about so many stages, unless each would then span more than so many local time scales.
-_STAGES, _LONGEST_STAGE = 32, 16
-_EXERCISE_STAGES, _RIDGED_STAGES = 8, 256
-# In a local time scale, with a budget of two minutes.
-_STEPS = 32
+# A long path has about so many stages, each of so many local time scales. Shorter ones are quieter, and more are dear.
+_STAGES, _SHORTEST_STAGE, _LONGEST_STAGE = 16, 0.25, 16
+# With `exercise`, and where that has a ridge.
+_EXERCISE_STAGE, _RIDGED_STAGE = 1 / 4, 1 / 64
+# With a budget of two minutes: steps in a local time scale, and on a long path at least.
+_STEPS, _STEPS_IN_A_LIFE = 32, 160
 
 
 class StationaryStages(NamedTuple):
@@ -33,15 +34,17 @@ class StationaryStages(NamedTuple):
 def stationary_stages(
     task: Task, kernel: StageKernel, settings: Settings, points: np.ndarray, ridged: bool, rng: np.random.Generator
 ) -> StationaryStages:
-    chosen = settings.sde_steps or task.hints.sde_steps
     # Their bias falls as the labels' noise does, with the root of the budget.
-    steps = chosen or 2 * round(np.clip(_STEPS * math.sqrt(effort_of(settings) / 120), 8, 128) / 2)
-    lives = _lives(Stages(kernel, None, Fanning(steps, 0, 0, 0, False)), np.repeat(points, _PATHS, axis=0), rng)
+    fineness = float(np.clip(math.sqrt(effort_of(settings) / 120), 0.25, 4))
+    lives = _lives(Stages(kernel, None, Fanning(8, 0, 0, 0, False)), np.repeat(points, _PATHS, axis=0), rng)
     life = float(np.quantile(lives, 0.9))
-    longest = float(np.clip(life // _STAGES, 1, _LONGEST_STAGE))
+    longest = 2.0 ** round(math.log2(np.clip(life / _STAGES, _SHORTEST_STAGE, _LONGEST_STAGE)))
     if "exercise" in task.equation.terms:
-        longest = min(longest, life / (_RIDGED_STAGES if ridged else _EXERCISE_STAGES))
-    return StationaryStages(life, longest, math.ceil(steps * longest), None if chosen or settings.scheme else 0.0)
+        longest = _RIDGED_STAGE if ridged else _EXERCISE_STAGE
+    chosen = settings.sde_steps or task.hints.sde_steps
+    steps = chosen or fineness * max(_STEPS, _STEPS_IN_A_LIFE / life)
+    steps = 1 if kernel.simulator.unbiased else math.ceil(steps * longest)
+    return StationaryStages(life, longest, steps, None if chosen or settings.scheme else 0.0)
 
 
 def _lives(stages: Stages, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -40,6 +40,8 @@ class StagedReference:
             return self._of_linear(paths, self.model.evaluate(points)), None
         bracket, nothing = walker.bracket(paths), np.zeros(len(points))
         values, bias = self.model.evaluate(points), np.full(len(points), (self.model.training.labels.bias or 0) ** 2)
+        if walker.equation.stationary:
+            bias = _squared_bias(paths)
         farther = np.where(values < bracket.u, bracket.high, bracket.low)
         if not walker.equation.has_choices:
             return Reference(
@@ -53,11 +55,15 @@ class StagedReference:
     def _of_linear(self, paths: Paths, modelled: np.ndarray) -> Reference:
         """What the steps leave is too noisy to correct at each point. So its RMS over all is held against the model."""
         values, variance = mean_and_variance(paths.lower.T)
-        gains, doubt = mean_and_variance(paths.bias.T)
-        # At order 1, what is left equals the gain over half the steps. The labels have those, and twice the bias.
-        squares = gains**2 - doubt
-        values += np.sign(values - modelled) * math.sqrt(max(squares.mean(), 0))
-        return Reference(values, np.sqrt(variance), 4 * squares, np.zeros(len(values)))
+        squares = _squared_bias(paths)
+        values += np.sign(values - modelled) * math.sqrt(max(squares.mean(), 0)) / 2
+        return Reference(values, np.sqrt(variance), squares, np.zeros(len(values)))
+
+    def squared_bias(self, points: np.ndarray) -> np.ndarray:
+        """Of the labels, at each point. It is noisy, and may be negative."""
+        if self.walker.kernel.simulator.unbiased:
+            return np.zeros(len(points))
+        return _squared_bias(self.walker.paths(points, _ROUND, self._effort(points)))
 
     def _effort(self, points: np.ndarray) -> Effort:
         walker = self.walker
@@ -79,6 +85,12 @@ class StagedReference:
 
         values = np.concatenate(in_parallel(run, range(0, len(starts), _COUPLED_ROWS)))
         return values.reshape(replicates, paths, len(points)).mean(axis=1)
+
+
+def _squared_bias(paths: Paths) -> np.ndarray:
+    """The labels have half the steps of these paths. At order 1, their bias is twice what those gain over them."""
+    gains, doubt = mean_and_variance(2 * paths.bias.T)
+    return gains**2 - doubt
 
 
 AnyReference = SimulatedReference | StagedReference

@@ -19,7 +19,7 @@ from feynkac.problem.box import Box
 from feynkac.validation.derivatives import derivative_errors
 from feynkac.validation.points import Points, draw_points
 from feynkac.validation.reference import Reference, SimulatedReference, exact_values, label_bias, masked_by_noise
-from feynkac.validation.staged_reference import reference_for
+from feynkac.validation.staged_reference import StagedReference, reference_for
 
 _MOST_BATCHES = 8
 _BATCHES_WITH_EXACT = 40
@@ -71,7 +71,7 @@ def measure(model: Model, seconds: float, seed: int | None, use_exact: bool = Tr
     reference, bracket = None if problem.known and use_exact else reference_for(model, seconds, rng), None
     soon = deadline - (1 - _SHARE_FOR_VALUES) * seconds
     if reference is None:
-        whole = _against_exact(model, rng)
+        whole = _against_exact(model, seconds, rng)
     elif isinstance(reference, SimulatedReference):
         whole = _against_simulation(model, reference, soon, rng)
     else:
@@ -124,16 +124,20 @@ def _compare(model: Model, drawn: Points, reference: Reference) -> Comparison:
     return Comparison(*drawn, model.evaluate(drawn.points), *vars(reference).values())
 
 
-def _against_exact(model: Model, rng: np.random.Generator) -> Comparison:
+def _against_exact(model: Model, seconds: float, rng: np.random.Generator) -> Comparison:
     problem, labels = model.problem, model.training.labels
     drawn = draw_points(model, int(np.clip(20_000 // len(problem.columns), 2, _BATCHES_WITH_EXACT)), rng)
     points, kinds, _ = drawn
     values = exact_values(problem, points)
     nothing = np.zeros(len(points))
     squared_bias = np.full(len(points), (labels.bias or 0.0) ** 2)
-    if labels.chosen_by_user and problem.can_simulate and not labels.staging:
+    stationary = problem.equation.stationary
+    if problem.can_simulate and (stationary or (labels.chosen_by_user and not labels.staging)):
         some = np.concatenate([np.flatnonzero(kinds == kind)[:64] for kind in np.unique(kinds)])
-        measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
+        if stationary:
+            measured = StagedReference(model, seconds, rng).squared_bias(points[some])
+        else:
+            measured = label_bias(model, points[some], values[some], 0.0, 2048, rng)
         for kind in np.unique(kinds):
             squared_bias[kinds == kind] = measured[kinds[some] == kind].mean()
     return _compare(model, drawn, Reference(values, nothing, squared_bias, nothing))[np.isfinite(values)]

@@ -111,7 +111,11 @@ class Graph:
 
     def finish(self, value: Value, name: str) -> onnx.ModelProto:
         """The model whose one output is this array, without what that does not need."""
-        nodes = [helper.make_node("Identity", [self.view(self.batched(value).name)], [name], name="Identity.result")]
+        nodes = [
+            helper.make_node(
+                "Identity", [self.view(self.batched(value).name, *value.shape)], [name], name="Identity.result"
+            )
+        ]
         needed = set(nodes[0].input)
         for node in reversed(self._nodes):
             if node.output[0] in needed:

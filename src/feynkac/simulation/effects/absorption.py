@@ -21,6 +21,7 @@ from feynkac.simulation.structure import UNBIASED, Structure, separate, union
 _FAR, _INSTANT = 1e9, 1e-18
 # Schemes keep a component just off a root's zero, by less than this.
 _EXTINCT = 1e-24
+_MOST_COMPARED = 16
 
 
 class Edge(NamedTuple):
@@ -91,9 +92,10 @@ class Absorption(Effect):
             share = jnp.full_like(chance, 0.5)
             foot = jnp.where(self._dying[:, None] == np.arange(len(step.before)), 0.0, outcome.state)
         lasted, survival = share * span.length, jnp.prod(1 - chance)
+        first = _being_first(chance, memory.distance) if self._has_corners(len(chance)) else chance
 
         def on_hit(values: Float[Array, "*outputs walls"]) -> Array:
-            return (1 - survival) * ratio(jnp.where(chance > 1e-12, chance * values, 0.0).sum(axis=-1), chance.sum())
+            return (1 - survival) * ratio(jnp.where(first > 1e-12, first * values, 0.0).sum(axis=-1), first.sum())
 
         paid, discounts = lasted * jnp.asarray(outcome.source)[..., None], jnp.exp(-lasted * outcome.killing)
         if self.dynamics.equation.pays_boundary_last:
@@ -106,6 +108,12 @@ class Absorption(Effect):
         return outcome._replace(
             factor=survival * outcome.factor, earned=earned, goes_on=goes_on & outcome.goes_on
         ), edge
+
+    def _has_corners(self, walls: int) -> bool:
+        """Whether walls with different values may meet, and are few enough to compare in pairs."""
+        equation, boundary = self.dynamics.equation, self.dynamics.equation.terms.get("boundary")
+        varies = boundary is not None and not boundary.reads.isdisjoint(equation.states)
+        return varies and self._dying is None and equation.dimension > 1 and 1 < walls <= _MOST_COMPARED
 
     @property
     def _walls_move(self) -> bool:
@@ -152,6 +160,18 @@ def _over_its_logarithm(change: Scalar) -> Scalar:
     """change / log(1 + change). It is 0 for a level that a geometric motion cannot reach."""
     usable = (change > -1) & (change != 0)
     return jnp.where(usable, change / jnp.log1p(jnp.where(usable, change, 1.0)), change == 0)
+
+
+def _being_first(chances: ByWall, distances: ByWall) -> ByWall:
+    """The chance that a step hits each wall before any other.
+
+    Of two that it hits, a Brownian motion meets one first as often as the angle that it takes up at their corner.
+    """
+    distances = jnp.maximum(distances, 0.0)
+    lead = ratio(distances[:, None] - distances, distances[:, None] + distances)
+    # Within 0.005 of ½ + 2 / π · atan(lead), and much quicker.
+    later = 0.5 + lead * (0.625 - 0.125 * lead * lead)
+    return chances * jnp.prod(1 - (1 - np.eye(len(chances))) * chances * later, axis=1)
 
 
 def _crossing(

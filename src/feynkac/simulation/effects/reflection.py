@@ -18,6 +18,7 @@ from feynkac.problem.walls import ByWall
 from feynkac.simulation.dynamics import Dynamics
 from feynkac.simulation.effects.base import Effect, Outcome, Step
 from feynkac.simulation.event_structure import is_affine, sole_components
+from feynkac.simulation.grid import Span
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.noise import Channel
 from feynkac.simulation.schemes.exact import Normal
@@ -28,15 +29,18 @@ _FURTHER_PUSHES = 2
 
 
 class Contact(NamedTuple):
-    """How a step meets each wall."""
+    """How a step meets each wall. Lengths are along its normal."""
 
+    first: ByWall
+    last: ByWall
+    """The distances at the step's two ends, which are negative beyond the wall."""
     variances: ByWall
-    """Of its gap, for a unit of time."""
+    """Of that distance, for a unit of time."""
     feet: Float[Array, "walls states"]
     directions: Float[Array, "walls states"]
-    """The push that widens its gap by 1. For walls across the axes, only its one entry that is not 0."""
+    """The push that adds 1 to the distance. For walls across the axes, only its one entry that is not 0."""
     slopes: ByWall
-    """The length of its gap's gradient."""
+    """Of the gap, on the wall."""
 
 
 class Reflection(Effect):
@@ -86,16 +90,16 @@ class Reflection(Effect):
         span, state = step.span, outcome.state
         if self._folds:
             return outcome._replace(state=self._folded(state)), None
-        first, last = self._gaps(step.before, span.start), self._gaps(state, span.end)
         contact = self._contact(step, state) if self._axes is None else self._contact_on_axes(step, state)
-        # The least gap on the bridge between the two, which one exponential number gives.
+        # The least distance on the bridge between the two ends, which one exponential number gives.
+        first, last = contact.first, contact.last
         spread = 2 * span.length * contact.variances * exponential(step.noise["reflection"])
         depths = jnp.maximum(root((first - last) ** 2 + spread) - first - last, 0.0) / 2
-        total = 0 * depths
+        local_times = 0 * depths
         for _ in range(1 + _FURTHER_PUSHES):
-            state, total = state + self._push(depths, contact), total + depths
-            depths = jnp.maximum(-self._gaps(state, span.end), 0.0)
-        return self._paid(outcome._replace(state=state), ratio(total, contact.slopes), contact, span.at(0.5)), None
+            state, local_times = state + self._push(depths, contact), local_times + depths
+            depths = ratio(jnp.maximum(-self._gaps(state, span.end), 0.0), contact.slopes)
+        return self._paid(outcome._replace(state=state), local_times, contact, span), None
 
     def _gaps(self, state: State, elapsed: Time) -> ByWall:
         return self.walls.gaps(self.dynamics.equation.scope(self.dynamics.point, state, elapsed))
@@ -107,28 +111,34 @@ class Reflection(Effect):
     def _contact(self, step: Step, after: State) -> Contact:
         dynamics, span = self.dynamics, step.span
 
-        def one(unit: ByWall, gap: Scalar) -> Contact:
-            gradient = jax.grad(lambda state, elapsed: unit @ self._gaps(state, elapsed))
-            before, there = (
-                dynamics.loading(step.before, span.start, gradient(step.before, span.start)),
-                gradient(after, span.end),
-            )
-            foot = after - ratio(gap, there @ there) * there
-            normal = gradient(foot, span.end)
+        def one(unit: ByWall) -> Contact:
+            gap = jax.value_and_grad(lambda state, elapsed: unit @ self._gaps(state, elapsed))
+            (first, before), (last, there) = gap(step.before, span.start), gap(after, span.end)
+            foot = after - ratio(last, there @ there) * there
+            normal = gap(foot, span.end)[1]
+            slope, loading = root(normal @ normal), dynamics.loading(step.before, span.start, before)
+
+            def distance(gap: Scalar, gradient: State) -> Scalar:
+                """By the mean slope on the way to the wall, which is exact for a sphere."""
+                own = root(gradient @ gradient)
+                return ratio(2 * gap, own + jnp.clip(slope, own / 2, 2 * own))
+
             pull = dynamics.noise(foot, span.end, dynamics.loading(foot, span.end, normal))
             # Where no noise crosses the wall, the drift is held back along the normal.
             pull = jnp.where(pull @ normal > 0, pull, normal)
-            return Contact(before @ before, foot, ratio(pull, pull @ normal), root(normal @ normal))
+            variance, direction = ratio(loading @ loading, before @ before), slope * ratio(pull, pull @ normal)
+            return Contact(distance(first, before), distance(last, there), variance, foot, direction, slope)
 
-        return jax.vmap(one)(jnp.eye(self.walls.count), self._gaps(after, span.end))
+        return jax.vmap(one)(jnp.eye(self.walls.count))
 
     def _contact_on_axes(self, step: Step, after: State) -> Contact:
         """In time and memory that grow like the walls alone, unless `flux` or `leak` reads the state."""
         assert self._axes is not None
         gaps, slopes = self._slopes_on_axes(after, step.span.end)
-        variances = self.dynamics.variance(step.before, step.span.start)[self._axes] * slopes * slopes
+        first, last = (ratio(each, jnp.abs(slopes)) for each in (self._gaps(step.before, step.span.start), gaps))
         feet = after - ratio(gaps, slopes)[:, None] * np.eye(len(after))[self._axes]
-        return Contact(variances, feet, ratio(jnp.ones_like(slopes), slopes), jnp.abs(slopes))
+        variances = self.dynamics.variance(step.before, step.span.start)[self._axes]
+        return Contact(first, last, variances, feet, jnp.sign(slopes), jnp.abs(slopes))
 
     def _push(self, depths: ByWall, contact: Contact) -> State:
         if self._axes is not None:
@@ -136,16 +146,17 @@ class Reflection(Effect):
         # A wall that is far away need not have a foot.
         return jnp.where(depths[:, None] > 0, depths[:, None] * contact.directions, 0.0).sum(axis=0)
 
-    def _paid(self, outcome: Outcome, local_times: ByWall, contact: Contact, elapsed: Scalar) -> Outcome:
+    def _paid(self, outcome: Outcome, local_times: ByWall, contact: Contact, span: Span) -> Outcome:
         def total(key: str) -> Array:
-            scope_at = partial(self.dynamics.equation.scope, self.dynamics.point, elapsed=elapsed)
+            scope_at = partial(self.dynamics.equation.scope, self.dynamics.point, elapsed=span.at(0.5))
             rates = self.walls.at_feet(key, scope_at, contact.feet).T
             return jnp.where(local_times > 0, local_times * rates, 0.0).sum(axis=-1)
 
-        mean_discount: Array | float = 1.0
+        # Pushes come halfway through the step, on average.
+        mean_discount = jnp.exp(-span.length / 2 * self.dynamics.scalar("killing", outcome.state, span.end))
         if self.walls.terms("leak"):
             leaked = total("leak")
-            mean_discount = jnp.where(leaked == 0, 1.0, ratio(-jnp.expm1(-leaked), leaked))
+            mean_discount *= jnp.where(leaked == 0, 1.0, ratio(-jnp.expm1(-leaked), leaked))
             outcome = outcome._replace(factor=outcome.factor * jnp.exp(-leaked))
         return (
             outcome._replace(earned=outcome.earned + mean_discount * total("flux"))

@@ -15,6 +15,9 @@ from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.linear_flow import MOST_STATES, linear_flow
 from feynkac.simulation.structure import UNBIASED, Structure, separate, union
 
+# Of `Linear`'s first step at least, which makes its error that of rounding.
+_DOUBLINGS = 20
+
 
 def _additive(structure: Structure) -> bool:
     return union(structure.drift).affine and union([*structure.diffusion, structure.correlation]).constant
@@ -117,7 +120,7 @@ class Linear(Scheme):
     def prepare(self, length: Scalar) -> tuple[Array, Array]:
         """The matrices on the drift and on the normals."""
         dynamics, start = self.dynamics, self.dynamics.start
-        return linear_flow(jax.jacfwd(dynamics.drift)(start, 0.0), dynamics.matrix(start, 0.0), length)[1:]
+        return linear_flow(jax.jacfwd(dynamics.drift)(start, 0.0), dynamics.matrix(start, 0.0), length, _DOUBLINGS)[1:]
 
     def step(self, state: State, span: Span, normals: Normals, prepared: tuple[Array, Array]) -> State:
         duration, factor = prepared

@@ -13,8 +13,10 @@ from feynkac.simulation.grid import Span
 from feynkac.simulation.noise import Normals
 from feynkac.simulation.schemes.base import Scheme
 from feynkac.simulation.schemes.bounds import Bounds
-from feynkac.simulation.schemes.linear_flow import DOUBLINGS, MOST_STATES, linear_flow
+from feynkac.simulation.schemes.linear_flow import MOST_STATES, linear_flow
 from feynkac.simulation.structure import Structure
+
+_USUAL_DOUBLINGS = 16
 
 
 class Exponential(Scheme):
@@ -34,7 +36,9 @@ class Exponential(Scheme):
 
     @staticmethod
     def work(equation: Equation, structure: Structure) -> int:
-        return (2 + equation.dimension) * Scheme.work(equation, structure) + 4 * DOUBLINGS * equation.dimension**3
+        return (2 + equation.dimension) * Scheme.work(
+            equation, structure
+        ) + 4 * _USUAL_DOUBLINGS * equation.dimension**3
 
     @staticmethod
     def numbers(equation: Equation, structure: Structure) -> int:
