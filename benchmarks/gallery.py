@@ -12,7 +12,7 @@ from science_solutions import GALLERY
 
 import feynkac
 
-SECONDS = 60
+SECONDS = 45
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,27 @@ def test_paths_that_do_not_stop_in_time_are_refused(equation, at, cause):
         feynkac.simulate(on_a_line(**equation), x=-0.5, paths=4096, **at)
 
 
+def test_a_start_just_beside_a_wall_is_not_taken_for_a_heavy_tail():
+    found = feynkac.simulate(on_a_line(diffusion=1, source=1, inside="-1 < x < 1"), x=1 - 1e-7, paths=1024)
+    assert 0 < found.u < 1e-6
+    assert abs(found.u - 2e-7) < 4.5 * found.stderr
+
+
+def test_a_thin_barrier_does_not_fall_between_steps():
+    drift = "3 * x / 0.01^2 * exp(-(x / 0.01)^2)"
+    found = feynkac.simulate(
+        on_a_line(drift=drift, diffusion=1, inside="-0.2 < x < 0.2", boundary="x > 0"), x=-0.1, paths=2048
+    )
+    grid = np.linspace(-0.2, 0.2, 4001)
+    weights = np.exp(3 * np.exp(-((grid / 0.01) ** 2)))
+    assert abs(found.u - weights[grid < -0.1].sum() / weights.sum()) < 4.5 * found.stderr < 0.07
+
+
+def test_training_refuses_an_infinite_mean():
+    with pytest.raises(NumericalError, match="may be infinite"):
+        feynkac.train(on_a_line(diffusion=1, source=1, inside="x > -1"), steps=10)
+
+
 def test_training_refuses_a_metastable_family():
     with pytest.raises(NumericalError, match=r"T = 0\.[01].*metastable"):
         feynkac.train(on_a_line(**WELL, source=1, inside="x < 0.9"), steps=10)

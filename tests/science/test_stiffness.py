@@ -1,6 +1,7 @@
 """The exponential scheme, against the equations of the moments."""
 
 import numpy as np
+import pytest
 import science_solutions as solutions
 
 import feynkac
@@ -28,6 +29,22 @@ def test_steps_do_not_grow_with_the_fast_rate():
     found = feynkac.simulate(REACTIONS, tolerance=0.03, **at)
     assert np.all(np.abs(found.u - solutions.stiff_reactions(**at)) < 4.5 * found.stderr)
     assert found.time_steps.max() <= 128
+
+
+def test_the_error_is_true_where_a_step_spans_a_few_relaxations():
+    at = at_rates(60.0, 200.0)
+    found = feynkac.simulate(REACTIONS, paths=2**14, **at)
+    assert np.all(np.abs(found.u - solutions.stiff_reactions(**at)) < 3.5 * found.stderr)
+    assert found.stderr.max() < 0.01
+
+
+def test_a_fast_component_whose_law_is_far_from_normal_is_refused():
+    """Linearised, it would have twice its variance on every grid."""
+    problem = feynkac.Problem(
+        time=[0, 1], state={"x": [-1, 1]}, drift="-1e5 * (x + x^3)", diffusion="sqrt(2e5)", initial="x^2"
+    )
+    with pytest.raises(feynkac.NumericalError, match="too stiff"):
+        feynkac.simulate(problem, t=1, x=0.5)
 
 
 def test_a_fast_component_keeps_its_variance():

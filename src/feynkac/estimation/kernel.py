@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from feynkac import hardware
 from feynkac.problem.equation import Scalar
 from feynkac.simulation.dynamics import Dynamics
-from feynkac.simulation.grid import DatedGrid, EvenGrid, Grid, Index
+from feynkac.simulation.grid import DatedGrid, EvenGrid, GradedGrid, Grid, Index
 from feynkac.simulation.linear import ratio, root
 from feynkac.simulation.loops import call
 from feynkac.simulation.paths import Follower, Parts, path_value
@@ -95,6 +95,8 @@ class Kernel:
         parts, intervals = self.parts, self.parts.noise.parts
         dynamics = parts.dynamics(run[0])
         grid: Grid = DatedGrid(dynamics.horizon, steps, times) if len(times) else EvenGrid(dynamics.horizon, steps)
+        if parts.scheme.stiff and steps is not None and not len(times):
+            grid = GradedGrid(dynamics.horizon, steps)
         follower = Follower(parts, dynamics, grid)
         mirror = mirror_for(follower) if turned else None
 

@@ -21,6 +21,8 @@ _MOST_CELLS = 2048
 _MOST_WORK = 2**21
 # As shares of a line: a bump narrower than this is thin, and a cell shorter than this shows a steep edge.
 _THIN, _STEEP = 1 / 4, 1 / 32
+# A bump in the drift matters if it makes a barrier of this many times the temperature.
+_BARRIER = 0.1
 _NEXT_TO_NOTHING, _CELLS_AT_A_POLE = 2.0**-26, 4
 
 
@@ -83,6 +85,8 @@ class Layers:
             key for key in _KEYS if key in equation.terms and equation.terms[key].reads & {*equation.states}
         )
         walls = profile_in_state(equation, ("outside",)) if "inside" in equation.terms else None
+        # Without a horizon, stages shorten by themselves beside a curved wall.
+        walls = None if equation.stationary else walls
         curved = bool(walls and not all(map(walls.has_straight_arguments, walls.switches)))
         self.keys += ("outside",) * curved
         self._profile = profile = profile_in_state(equation, self.keys) if self.keys else None
@@ -135,6 +139,10 @@ class Layers:
         for (key, index, entry), bumps in zip(moving, all_bumps, strict=True):
             if (thin := (bumps.width < (1 if key == "outside" else _THIN)) & ~at_pole).any():
                 read = profile.moving_inputs(entry)
+                if key == "drift" and self.equation.stationary:
+                    # Legs are then so short that the top of any smooth bump looks thin.
+                    widths = bumps.width * np.linalg.norm((after.state - before.state)[:, read], axis=1)
+                    thin &= 2 * bumps.height * widths > _BARRIER * before.variance[:, index]
                 longest[thin] = np.fmin(longest, _longest_step(key, index, bumps, read, before, after))[thin]
         return longest, steep
 

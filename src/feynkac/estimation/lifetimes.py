@@ -20,12 +20,15 @@ def check_lifetime(equation: Restarted, points: Points, stages: int, most: float
             "close the region with a wall far out, or give killing or [time]"
         )
     if stages >= most and len(points):
-        raise too_long_lived(equation, points[0], most)
+        raise NumericalError(
+            f"paths are still under way after {most:,.0f} of their own time scales, as at {box.describe(points[0])}: "
+            "they never reach what stops them, or are held in a metastable state for too long; narrow the ranges, or "
+            "give [time]"
+        )
 
 
-def too_long_lived(equation: Restarted, point: np.ndarray, most: float) -> NumericalError:
+def infinite_mean(equation: Restarted, point: np.ndarray) -> NumericalError:
     return NumericalError(
-        f"paths are still under way after {most:,.0f} of their own time scales, as at {equation.box.describe(point)}: "
-        "they never reach what stops them, or are held in a metastable state for too long; narrow the ranges, or give "
-        "[time]"
+        f"the mean at {equation.box.describe(point)} rests on a few very long paths, and may be infinite; close the "
+        "region with a wall far out, or give killing or [time]"
     )

@@ -48,6 +48,22 @@ def resolution(simulator: Simulator, points: Points) -> Resolution:
     return Resolution(2 ** np.ceil(np.log2(steps)).astype(int), order)
 
 
+def steps_for_layers(simulator: Simulator, points: Points, stages: int) -> np.ndarray:
+    """What thin layers alone need, if paths without a horizon are followed for the points' t, in so many stages."""
+    judge = _judge_for(simulator)
+    if not judge.layers.possible:
+        return np.ones(len(points))
+    longest, _ = judge.layers.longest_steps(points, pilot_for(simulator)(points, LEGS * stages))
+    with np.errstate(divide="ignore"):
+        steps = np.maximum(np.nan_to_num(points[:, 0] / longest / 2), 1)
+    if steps.max() > MAX_STEPS:
+        raise NumericalError(
+            f"{judge.layers.names} has too thin a layer where paths go, at "
+            f"{simulator.equation.box.describe(points[steps.argmax()])}; make it wider"
+        )
+    return steps
+
+
 class _Judge:
     def __init__(self, simulator: Simulator):
         self.simulator, parts = simulator, simulator.parts

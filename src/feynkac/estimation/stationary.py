@@ -1,7 +1,4 @@
-"""Monte Carlo values without a horizon. Paths go on from stage to stage until each has stopped, and none is cut off.
-
-Each runs on three grids with the same noise, which measures the bias of their steps.
-"""
+"""Monte Carlo values without a horizon. Each path runs on three grids, which measures the bias of their steps."""
 
 from functools import lru_cache
 from typing import NamedTuple, cast
@@ -15,31 +12,28 @@ from feynkac.batches import in_batches
 from feynkac.cores import in_parallel
 from feynkac.errors import NumericalError
 from feynkac.estimation.bias import StepBias
-from feynkac.estimation.lifetimes import check_lifetime
+from feynkac.estimation.lifetimes import infinite_mean
 from feynkac.estimation.measurement import REPLICATES
 from feynkac.estimation.stage_kernel import stage_kernel
-from feynkac.estimation.stages import Fanning, Stages
+from feynkac.estimation.whole_lives import Lives, fewest_steps, follow_to_end, time_scales
 from feynkac.problem.equation import Equation
 from feynkac.problem.hints import read_task
 from feynkac.problem.restarted import Restart, Restarted, restarted
 from feynkac.problem.sampling import uniform_points
 from feynkac.simulation.dates import Points
 
-MOST_STAGES = 20_000
-"""Of a path. Each is about as long as the fastest relaxation."""
-
+# Of a path. Each is about as long as the fastest relaxation.
+_MOST_STAGES = 20_000
 # In a stage, on the finest grid.
 _FIRST_STEPS, _MOST_STEPS = 16, 1024
-# A path that is worth less than this goes on with that chance, at this weight.
-_WORN = 0.05
 # A few paths first show quickly whether paths stop at all. They must do so this many times sooner than the limit.
 _SCOUTS, _MARGIN = 16, 4
-_PATHS_AT_ONCE, _MOST_PATHS = 2**14, 2**26
-# A standard error can be trusted if this many paths carry the variance.
-_CARRYING = 14
+_PATHS_AT_ONCE, _NORMALS_AT_ONCE, _MOST_PATHS = 2**14, 2**24, 2**24
+# A standard error can be trusted if this many paths carry the variance. A mean cannot if one path is this share of it.
+_CARRYING, _ONE_PATH = 14, 1 / 16
+# In local time scales at the start.
+_VERY_LONG = 100
 _STUDENT = 2.04
-# The last few paths go on for long, in calls of this size.
-_LAST_ROWS = 64
 
 
 class Found(NamedTuple):
@@ -78,10 +72,10 @@ def simulate_stationary(
     points = along.entered(points)
     paths_of.scout(points)
     counts, fineness = np.full(len(points), paths), np.full(len(points), steps or _FIRST_STEPS)
-    pending, allowed = (
-        np.ones(len(points), bool),
-        np.broadcast_to(np.inf if tolerance is None else tolerance, len(points)),
-    )
+    if not steps:
+        fineness = np.maximum(fineness, 4 * 2 ** np.ceil(np.log2(fewest_steps(paths_of.kernel, points)))).astype(int)
+    pending = np.ones(len(points), bool)
+    allowed = np.broadcast_to(np.inf if tolerance is None else tolerance, len(points))
     while pending.any():
         lead = pending.argmax()
         rows = np.flatnonzero(pending & (counts == counts[lead]) & (fineness == fineness[lead]))
@@ -111,79 +105,46 @@ class _Paths:
     def scout(self, points: Points) -> None:
         for first in range(0, len(points), _PATHS_AT_ONCE // _SCOUTS):
             starts = np.repeat(points[first : first + _PATHS_AT_ONCE // _SCOUTS], _SCOUTS, axis=0)
-            self._follow(starts, [_FIRST_STEPS // 4], MOST_STAGES // _MARGIN, self.rng)
+            follow_to_end(self.kernel, starts, [_FIRST_STEPS // 4], _MOST_STAGES // _MARGIN, self.rng)
 
     def measure(self, points: Points, count: int, grids: list[int]) -> _Measurement:
-        seed, total = int(self.rng.integers(2**63)), len(points) * count
-        size = min(_PATHS_AT_ONCE, total // 2)
+        seed, total, simulator = int(self.rng.integers(2**63)), len(points) * count, self.kernel.simulator
+        fitting = _NORMALS_AT_ONCE // (grids[0] * simulator.noise.parts * simulator.noise.width)
+        size = max(min(_PATHS_AT_ONCE, total // 2, fitting), 1)
 
-        def run(first: int) -> np.ndarray:
+        def run(first: int) -> Lives:
             starts = points[np.arange(first, min(first + size, total)) // count]
-            return self._follow(starts, grids, MOST_STAGES, np.random.default_rng([seed, first]))
+            return follow_to_end(self.kernel, starts, grids, _MOST_STAGES, np.random.default_rng([seed, first]))
 
-        *values, times, stages = np.hstack(in_parallel(run, range(0, total, size))).reshape(-1, len(points), count)
-        means = np.reshape(values, (len(grids), len(points), REPLICATES, -1)).mean(axis=-1).swapaxes(1, 2)
-        u, nothing = means[0].mean(axis=0), np.zeros(len(points))
-        noise = np.hypot(values[0].std(axis=1, ddof=1) / count**0.5, self._unseen(points, values[0], times))
-        bias = StepBias.of(means, 2, min(self.kernel.simulator.order, 1)) if len(grids) > 1 else None
-        steps = np.ceil(grids[0] * stages.mean(axis=1))
-        return _Measurement(
-            u, noise, bias.of_finest if bias else nothing, bias.is_clear if bias else nothing > 0, steps
-        )
+        parts = zip(*in_parallel(run, range(0, total, size)), strict=True)
+        lives = Lives(*(np.hstack(each).reshape(*each[0].shape[:-1], len(points), count) for each in parts))
+        means = lives.values.reshape(len(grids), len(points), REPLICATES, -1).mean(axis=-1).swapaxes(1, 2)
+        noise = np.hypot(lives.values[0].std(axis=1, ddof=1) / count**0.5, self._unseen(points, lives))
+        bias, is_clear = np.zeros(len(points)), np.zeros(len(points), bool)
+        if len(grids) > 1:
+            gaps = StepBias.of(means, 2, min(simulator.order, 1))
+            bias, is_clear = gaps.of_finest, gaps.is_clear
+        steps = np.ceil(grids[0] * lives.stages.mean(axis=1))
+        return _Measurement(means[0].mean(axis=0), noise, bias, is_clear, steps)
 
-    def _unseen(self, points: Points, values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _unseen(self, points: Points, lives: Lives) -> np.ndarray:
         """A standard error for what few paths or none have met. Refuses a mean that may not exist."""
-        count, departures = values.shape[1], values - np.median(values, axis=1, keepdims=True)
-        largest = np.abs(departures).max(axis=1)
+        values, times, count = lives.values[0], lives.times, lives.times.shape[1]
+        departures = np.abs(values - np.median(values, axis=1, keepdims=True))
+        largest = departures.max(axis=1)
         squares = (departures / (largest[:, None] + 1e-300)) ** 2
         few = (squares.sum(axis=1) ** 2 < _CARRYING * (squares**2).sum(axis=1)) & (largest > 0)
         once, rates = _largest_payments(self.equation, points)
+        # A rare payment is bounded below. Nothing bounds what a very long or a very heavy path can collect.
+        longest = np.maximum(_ONE_PATH / 4 * times.sum(axis=1), _VERY_LONG * time_scales(self.kernel, points))
+        unbounded = (times.max(axis=1) > longest) | (lives.heaviest.max(axis=1) > 2)
+        if (
+            wild := few & unbounded & (largest > _ONE_PATH * np.maximum(departures.sum(axis=1), count * once / 8))
+        ).any():
+            raise infinite_mean(self.equation, points[wild.argmax()])
         reach = np.abs(values.mean(axis=1)) + once + rates * times.mean(axis=1)
-        if (wild := few & (largest > count / 16 * np.maximum(np.abs(departures).mean(axis=1), once / 8))).any():
-            raise NumericalError(
-                f"the mean at {self.equation.box.describe(points[wild.argmax()])} rests on a few very long paths, and "
-                "may be infinite; close the region with a wall far out, or give killing or [time]"
-            )
         # After no hit in n paths, 3 / n bounds the chance with 95% confidence, which is two standard errors.
         return np.where(times.any(axis=1), (1.5 * reach + 2 * few * largest) / count, 0.0)
-
-    def _follow(self, starts: Points, grids: list[int], most: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows of each path's value on each grid, and of its time and its number of stages on the finest."""
-        equation, noise, count = self.equation, self.kernel.simulator.noise, len(starts)
-        stages = [Stages(self.kernel, None, Fanning(steps, 0, 0, 0, False), (_LAST_ROWS,)) for steps in grids]
-        found, paths = np.zeros((len(grids) + 2, count)), np.arange(count)
-        points, weights = [starts] * len(grids), np.ones((len(grids), count))
-        for number in range(most + 1):
-            check_lifetime(equation, points[0][weights[0] != 0] if number < most else points[0], number, most)
-            # As the normals of one set of paths, which is how grids are coupled.
-            normals = rng.standard_normal((1, *stages[0].noise_shape, len(paths)), np.float32)
-            uniforms = rng.random(len(paths))
-            for grid, own in enumerate(stages):
-                stage, alive = own.plan(points[grid], 1.0), weights[grid] != 0
-                end = own.follow(stage, np.moveaxis(noise.coarsen(normals, grids[0] // grids[grid])[0], -1, 0))
-                found[grid, paths] += np.where(alive, weights[grid] * end.collected, 0.0)
-                if not grid:
-                    found[-2:, paths] += (
-                        alive
-                        * (end.state != stage.points[:, equation.state_columns]).any(axis=1)
-                        * np.stack([stage.lengths, alive])
-                    )
-                points[grid] = np.where(
-                    alive[:, None], equation.moved(stage.points, stage.lengths, end.state), stage.points
-                )
-                weight = np.where(alive, weights[grid] * end.weight, 0.0)
-                weights[grid] = np.where(weight < _WORN, _WORN * (uniforms * _WORN < weight), weight)
-            if (
-                failed := ~np.isfinite(found[:, paths].sum(axis=0) + weights.sum(axis=0) + np.sum(points, axis=(0, 2)))
-            ).any():
-                raise NumericalError(
-                    f"the value is not finite on a path from {equation.box.describe(starts[paths[failed.argmax()]])}: "
-                    "it explodes or meets a formula that is not finite, or negative killing or leak outgrows its end"
-                )
-            if not (kept := weights.any(axis=0)).any():
-                break
-            paths, weights, points = paths[kept], weights[:, kept], [each[kept] for each in points]
-        return found
 
 
 def _largest_payments(equation: Restarted, points: Points) -> tuple[np.ndarray, np.ndarray]:

@@ -55,6 +55,29 @@ class EvenGrid:
         return jnp.zeros(0)
 
 
+class GradedGrid:
+    """Steps that start very short. A stiff drift relaxes at once, and even steps would all miss what that changes."""
+
+    length: Scalar | None = None
+
+    def __init__(self, horizon: Scalar, steps: Index):
+        self.steps: Index | None = steps
+        self._horizon, self._share = horizon, 1 / steps.astype(horizon.dtype)
+
+    def ends(self, index: Index) -> tuple[Scalar, Scalar]:
+        return self._time(index * self._share), self._time((index + 1) * self._share)
+
+    def _time(self, share: Scalar) -> Scalar:
+        """Like the fourth power at first. The last steps are 1.6 times as long as even ones."""
+        return self._horizon * share * (1.25 * share / (share + 0.25)) ** 3
+
+    def span(self, ends: tuple[Scalar, Scalar]) -> Span:
+        return Span(*ends, ends[1] - ends[0])
+
+    def due(self, ends: tuple[Scalar, Scalar]) -> Float[Array, "0"]:
+        return jnp.zeros(0)
+
+
 class StageGrid:
     """Even steps over the first stretch of a path, which has no date or switch in time before its end."""
 

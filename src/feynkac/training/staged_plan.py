@@ -61,20 +61,19 @@ def needs_stages(task: Task, settings: Settings) -> bool:
 def _has_long_horizon(task: Task, settings: Settings) -> bool:
     """Whether a linear equation's whole paths are so dear that short ones, which end on the model, teach it more.
 
-    That takes a semigroup in the inputs that it already has: no clock, no events and no state with a start.
+    Unless the drift is stiff, that pays only if u along paths needs no more inputs than it has.
     """
-    equation, hints = task.equation, task.hints
-    if settings.scheme or settings.sde_steps or hints.sde_steps or hints.reuse or hints.gives_form:
-        return False
-    if equation.events or equation.starts or any(term.reads & {*CLOCKS} for term in equation.written.values()):
-        return False
-    box = equation.box
-    if not all(np.isin(box.positions[name], box.continuous).all() for name in ("t", *equation.states)):
+    equation, hints, box = task.equation, task.hints, task.equation.box
+    if settings.scheme or settings.sde_steps or hints.sde_steps or hints.reuse or hints.gives_form or equation.events:
         return False
     check_box(equation, rng := np.random.default_rng(0))
     points, double = draw_inside(equation, mixed_points, 256, rng), bool(equation.functions)
-    simulator = simulator_for(equation, scheme_for(equation, points, None, double), double)
-    return simulator.scheme.stiff or resolution(simulator, points[:128]).steps.max() >= _LONG
+    if scheme_for(equation, points, None, double):
+        return True
+    if equation.starts or any(term.reads & {*CLOCKS} for term in equation.written.values()):
+        return False
+    free = all(np.isin(box.positions[name], box.continuous).all() for name in ("t", *equation.states))
+    return free and resolution(simulator_for(equation, None, double), points[:128]).steps.max() >= _LONG
 
 
 def staged_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
@@ -94,14 +93,8 @@ def _plan_in(
     simulator, points = kernel.simulator, equation.entered(draw_inside(original, mixed_points, 128, rng))
     check_jumps(simulator, points)
     pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
-    network = (
-        start.network
-        if start
-        else sketch(
-            task, settings, pooled, not (original.reads_solution or original.stationary or simulator.scheme.stiff)
-        )
-    )
-
+    intricate = not (original.reads_solution or original.stationary or simulator.scheme.stiff)
+    network = start.network if start else sketch(task, settings, pooled, intricate)
     ridged = "exercise" in equation.terms and not restart.cap and has_ridges(probes)
     if equation.stationary:
         life, longest, steps, bias = stationary_stages(task, kernel, settings, points, ridged, rng)
@@ -112,7 +105,7 @@ def _plan_in(
         if simulator.scheme.stiff:
             # With one step, all paths of a stage share its dear part. More stages are too many to learn across.
             longest = min(longest, float(equation.box.high[0]) / np.clip(steps, *_STIFF_STAGES).item())
-        elif not original.reads_solution:
+        elif intricate:
             longest /= _LONG_STAGES
         steps = _steps_of_a_stage(simulator, max(steps, _FEWEST_STEPS * (bias is not None)), longest)
 

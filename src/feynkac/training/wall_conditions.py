@@ -77,13 +77,10 @@ def draw_crossings(equation: Equation, double: bool, rng: np.random.Generator) -
     if usable.sum() < _STOCK // 100:
         return None
     # A miss in the slope changes u by that times the thickness of the layer, which is less than the region's size.
-    sizes = np.bincount(chosen[usable], distances[usable], walls.count) / np.maximum(
-        np.bincount(chosen[usable], None, walls.count), 1
-    )
-    thickness = (sizes[chosen] / 2 if equation.stationary else np.minimum(sizes[chosen] / 2, spreads))[usable]
     rows = np.flatnonzero(usable)
-    weights = thickness / (1 + thickness * np.abs(found.level[rows]))
+    own = chosen[rows]
+    thickness = (np.bincount(own, distances[rows]) / np.maximum(np.bincount(own), 1))[own] / 2
+    thickness = thickness if equation.stationary else np.minimum(thickness, spreads[rows])
+    weights, leaks = thickness / (1 + thickness * np.abs(found.level[rows])), found.level[rows]
     ends = on_wall[rows, None] + _ACROSS * np.array([-1, 1])[:, None] * (thickness[:, None] * inward[rows])[:, None]
-    return Crossings(
-        ends, weights / (2 * _ACROSS * thickness), weights * found.level[rows], (weights * found.wanted[rows].T).T
-    )
+    return Crossings(ends, weights / (2 * _ACROSS * thickness), weights * leaks, (weights * found.wanted[rows].T).T)

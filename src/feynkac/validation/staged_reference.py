@@ -41,7 +41,7 @@ class StagedReference:
         bracket, nothing = walker.bracket(paths), np.zeros(len(points))
         values, bias = self.model.evaluate(points), np.full(len(points), (self.model.training.labels.bias or 0) ** 2)
         if walker.equation.stationary:
-            bias = _squared_bias(paths)
+            bias = self._squared_bias(paths)
         farther = np.where(values < bracket.u, bracket.high, bracket.low)
         if not walker.equation.has_choices:
             return Reference(
@@ -55,15 +55,25 @@ class StagedReference:
     def _of_linear(self, paths: Paths, modelled: np.ndarray) -> Reference:
         """What the steps leave is too noisy to correct at each point. So its RMS over all is held against the model."""
         values, variance = mean_and_variance(paths.lower.T)
-        squares = _squared_bias(paths)
-        values += np.sign(values - modelled) * math.sqrt(max(squares.mean(), 0)) / 2
+        squares = self._squared_bias(paths)
+        values += np.sign(values - modelled) * math.sqrt(max(squares.mean(), 0)) / self._shrink
         return Reference(values, np.sqrt(variance), squares, np.zeros(len(values)))
 
     def squared_bias(self, points: np.ndarray) -> np.ndarray:
         """Of the labels, at each point. It is noisy, and may be negative."""
         if self.walker.kernel.simulator.unbiased:
             return np.zeros(len(points))
-        return _squared_bias(self.walker.paths(points, _ROUND, self._effort(points)))
+        return self._squared_bias(self.walker.paths(points, _ROUND, self._effort(points)))
+
+    @property
+    def _shrink(self) -> float:
+        """The factor by which twice the steps lessen the bias."""
+        return 2 ** min(self.walker.kernel.simulator.order, 1)
+
+    def _squared_bias(self, paths: Paths) -> np.ndarray:
+        """The labels have half the steps of these paths, so their bias follows from what those gain over them."""
+        gains, doubt = mean_and_variance(paths.bias.T / (1 - 1 / self._shrink))
+        return gains**2 - doubt
 
     def _effort(self, points: np.ndarray) -> Effort:
         walker = self.walker
@@ -85,12 +95,6 @@ class StagedReference:
 
         values = np.concatenate(in_parallel(run, range(0, len(starts), _COUPLED_ROWS)))
         return values.reshape(replicates, paths, len(points)).mean(axis=1)
-
-
-def _squared_bias(paths: Paths) -> np.ndarray:
-    """The labels have half the steps of these paths. At order 1, their bias is twice what those gain over them."""
-    gains, doubt = mean_and_variance(2 * paths.bias.T)
-    return gains**2 - doubt
 
 
 AnyReference = SimulatedReference | StagedReference
