@@ -122,7 +122,7 @@ INTRODUCTION = f"""# Gallery
 
 Ten short problem files, each trained for {SECONDS} s with default settings on two Zen 5 cores. A *scaled error* is
 the RMS error over the solution's standard deviation, on 2,000 uniform points within the walls. `make gallery` remakes
-this page in about 15 minutes. [Walls, steady states and several outputs](science.md) explains the keys.
+this page in about 12 minutes. [Walls, steady states and several outputs](science.md) explains the keys.
 
     feynkac train examples/gallery/sphere.toml -o sphere.safetensors --time {SECONDS}
 """
