@@ -59,7 +59,7 @@ ENTRIES = {
     ),
     "dimers": Entry(
         "Chemistry",
-        "The chemical Langevin equation of ∅ → A, A ⇌ B and 2 B → ∅, in which the second is up to 10⁵ times as fast",
+        "The chemical Langevin equation of ∅ → A, A ⇌ B and 2 B → ∅, with a rate of up to 10⁵ for the second",
         "How many molecules are there on average",
         {"t": 10, "A": 50, "B": 50, "fast": 50000, "slow": 0.001},
         "t,slow",

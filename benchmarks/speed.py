@@ -54,7 +54,7 @@ def _account(problem, settings):
         descent.advance(state, chunk, rates, 0, source.steps)
 
     def gradients(weights):
-        return jax.lax.map(lambda batch: jax.grad(descent.loss, has_aux=True)(weights, {}, batch)[0], chunk)
+        return jax.lax.map(lambda batch: jax.grad(descent.loss, has_aux=True)(weights, {}, None, batch)[0], chunk)
 
     compiling, gradients = fastest(advance, 1), jax.jit(gradients)
     network = fastest(lambda: jax.block_until_ready(gradients(state.weights)))

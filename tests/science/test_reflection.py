@@ -88,6 +88,13 @@ def test_a_start_or_a_jump_beyond_the_wall_is_put_on_it():
     assert_near(feynkac.simulate(problem, t=[0.25, 1], x=-3), [0.25, 0.5], 2e-3)
 
 
+def test_a_start_deep_within_an_obstacle_is_put_on_its_surface():
+    state, walls = {"x": {"range": [-2, 2], "shape": [2]}}, [{"inside": "sum(x^2) > 1", "flux": 0}]
+    problem = Problem(time=[0, 1], state=state, diffusion=1, initial="norm(x)", walls=walls)
+    found = feynkac.simulate(problem, t=1e-8, x=[[0, 0], [0.01, 0], [0.3, 0.4]], sde_steps=1)
+    assert found.u == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("walls", "more", "message"),
     [

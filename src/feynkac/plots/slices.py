@@ -86,6 +86,7 @@ def draw_slice(axes: Axes, below: Axes | None, view: View, compare: str | None, 
 def _surface(view: View, compare: str | None) -> Figure:
     points, mesh = view.grid(81)
     panels = [("model", mesh, view.values(points))]
+    of_panels = [points]
     gaps, (low, high), levels = view.gaps(points), view.ends(panels[0][2]), view.levels(panels[0][2])
     boundary = view.exercise_boundary(points, mesh[0].shape) if view.is_smooth else np.zeros((0, 2))
     if compare:
@@ -94,10 +95,11 @@ def _surface(view: View, compare: str | None) -> Figure:
             truth = exact_at(view.model, points, view.positions)
         else:
             points, truth, _ = simulated_at(view.model, points, view.positions)
+        of_panels += [points, points]
         title = "exact" if compare == "exact" else "Monte Carlo"
         panels += [(title, coarse, truth), (f"model − {title}", coarse, view.values(points) - truth)]
     figure = new_figure(4.4 * len(panels) + 1.2, 4.2)
-    for index, (title, grid, values) in enumerate(panels):
+    for index, ((title, grid, values), shown) in enumerate(zip(panels, of_panels, strict=True)):
         axes, surface = figure.add_subplot(1, len(panels), index + 1), values.reshape(grid[0].shape)
         axes.set(xlabel=view.label(0), xscale=view.scale(0), ylabel=view.label(1), yscale=view.scale(1))
         axes.set_title(title, fontsize=10)
@@ -109,7 +111,8 @@ def _surface(view: View, compare: str | None) -> Figure:
             image = axes.pcolormesh(*grid, surface, vmin=low, vmax=high, shading=shading, rasterized=True)
             if view.is_smooth:
                 _mark_surface(axes, view, mesh, gaps.reshape(mesh[0].shape))
-                _contours(axes, grid, surface, levels[(levels > low) & (levels < high)])
+                within = np.where(view.gaps(shown).reshape(surface.shape) < 0, np.nan, surface)
+                _contours(axes, grid, within, levels[(levels > low) & (levels < high)])
         if boundary.size:
             axes.plot(*boundary.T, color=EXERCISE, linewidth=2, label="exercise boundary")
             axes.legend(fontsize=8)

@@ -22,6 +22,7 @@ ByWall = Float[Array, " walls"]
 
 # Newton's method takes a point from three radii of a ball onto it in so many steps.
 _PROJECTIONS = 6
+_NUDGE = 1e-5
 
 
 def gaps_of(inside: Formula, scope: Scope) -> ByWall:
@@ -103,10 +104,16 @@ class Walls:
         for _ in range(_PROJECTIONS):
             gaps, gradients = self.with_gradients(point, state, elapsed)
             squares = (gradients * gradients).sum(axis=1)
+            # The very centre of an obstacle has no normal, so any will do.
+            nudge = jnp.where(((gaps < 0) & (squares == 0)).any(), _NUDGE * (1 + jnp.abs(state)), 0.0)
             # On a wall, rounding must not decide whether a derivative is that from within.
             beyond = (gaps < -8 * jnp.finfo(state.dtype).eps * (jnp.abs(gradients) @ jnp.abs(state))) & (squares > 0)
             moves = jnp.where(beyond[:, None], gradients * (gaps / jnp.where(beyond, squares, 1.0))[:, None], 0.0)
-            state -= moves.sum(axis=0)
+            move = moves.sum(axis=0)
+            # From within an obstacle Newton's step goes too far. A parabola along it corrects that, exactly for a ball.
+            excess = jnp.where(beyond, self.gaps(self.equation.scope(point, state - move, elapsed)), 0.0).sum()
+            depth = jnp.where(beyond.any(), -jnp.where(beyond, gaps, 0.0).sum(), 1.0)
+            state += nudge - move * 2 / (1 + jnp.sqrt(1 + 4 * jnp.where(excess > 0, excess, 0.0) / depth))
         return state
 
 
