@@ -7,7 +7,8 @@ from pathlib import Path
 import harness
 import numpy as np
 import science_solutions as solutions
-from science import Case, trained
+from harness import trained
+from science import Case
 from science_solutions import GALLERY
 
 import feynkac

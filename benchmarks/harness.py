@@ -21,6 +21,7 @@ PROBLEMS = Path(__file__).with_name("problems")
 WORK = Path("build/benchmarks")
 RESULTS = WORK / "results.jsonl"
 _LEAST_SECONDS = 4
+_TRAINED = set()
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -62,6 +63,15 @@ def train(problem: object, name: str, *options: object) -> tuple[feynkac.Model, 
         options[at - 1 : at + 1] = "--steps", 64
     run = command("train", problem, "-o", path, *options)
     return feynkac.load_model(path), run
+
+
+def trained(problem: object, name: str, seconds: float, options: argparse.Namespace, *more: object) -> feynkac.Model:
+    """Once in a run or, with --reuse-models, from the last run."""
+    path = WORK / f"{name}.safetensors"
+    if path.exists() and (options.reuse_models or name in _TRAINED):
+        return feynkac.load_model(path)
+    _TRAINED.add(name)
+    return train(problem, name, "--time", seconds * options.scale, *more)[0]
 
 
 def exact(problem: feynkac.Problem, points: np.ndarray) -> np.ndarray:

@@ -10,21 +10,12 @@ import nonlinear_solutions as solutions
 import numpy as np
 import QuantLib as ql
 from events import count, drawn
-from harness import by_row, rms
+from harness import by_row, rms, trained
 from scipy.optimize import brentq
 
 import feynkac
 
 FILES = Path(__file__).with_name("nonlinear")
-DONE = set()
-
-
-def trained(problem, name, seconds, options, *more):
-    path = harness.WORK / f"{name}.safetensors"
-    if path.exists() and (options.reuse_models or name in DONE):
-        return feynkac.load_model(path)
-    DONE.add(name)
-    return harness.train(problem, name, "--time", seconds * options.scale, *more)[0]
 
 
 def published(options, name):

@@ -7,14 +7,12 @@ import harness
 import numpy as np
 import science_solutions as solutions
 import tomlkit
-from harness import rms
+from harness import rms, trained
 from science_solutions import FILES
 
 import feynkac
 from feynkac.problem.region import draw_inside
 from feynkac.problem.sampling import uniform_points
-
-DONE = set()
 
 
 class Case:
@@ -32,14 +30,6 @@ class Case:
     def scaled_errors(self, values):
         """One for each output."""
         return (np.sqrt(np.mean((values - self.truth) ** 2, axis=0)) / self.truth.std(axis=0)).tolist()
-
-
-def trained(path, name, seconds, options, *more):
-    saved = harness.WORK / f"{name}.safetensors"
-    if saved.exists() and (options.reuse_models or name in DONE):
-        return feynkac.load_model(saved)
-    DONE.add(name)
-    return harness.train(path, name, "--time", seconds * options.scale, *more)[0]
 
 
 def model_and_case(name, options):

@@ -10,6 +10,8 @@ from feynkac.estimation.simulator import Groups, Layout, Proposal, Simulator, no
 
 REPLICATES = 32
 """Independent sets of paths, whose scatter gives the standard error."""
+STUDENT = 2.04
+"""The 97.5% quantile of Student's law for the replicates."""
 ROUNDING = 1e-13
 """Less than this share of u is lost in rounding."""
 

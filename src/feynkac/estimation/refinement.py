@@ -11,7 +11,7 @@ from feynkac.estimation import blind_spots, tails
 from feynkac.estimation.failed_search import bound_on_the_rest
 from feynkac.estimation.failures import check_curable, explain_failure
 from feynkac.estimation.importance import Mixture, fit_mixture
-from feynkac.estimation.measurement import REPLICATES, ROUNDING, Measurement, measure
+from feynkac.estimation.measurement import REPLICATES, ROUNDING, STUDENT, Measurement, measure
 from feynkac.estimation.resolution import MAX_STEPS, resolution
 from feynkac.estimation.simulator import Groups, Layout, Simulator
 
@@ -19,8 +19,6 @@ log = logging.getLogger("feynkac")
 
 MAX_PATHS = 2**31
 
-# The 97.5% quantile of Student's law for the replicates.
-_STUDENT = 2.04
 # With a given number of paths, a bias that remains after this many steps is reported instead of removed.
 _PATIENCE = 256
 _MOST_STEPS = 4 * MAX_STEPS
@@ -184,7 +182,7 @@ class Refinement:
         """The same against a third of the tolerance. The other runs that miss it get more paths."""
         assert self.tolerance is not None
         tolerance = self.tolerance[rows]
-        shortfalls = (_STUDENT * np.hypot(found.noise, self.unseen[rows]) + found.bias) / tolerance
+        shortfalls = (STUDENT * np.hypot(found.noise, self.unseen[rows]) + found.bias) / tolerance
         excess = 3 * found.bias / tolerance
         finer = ((shortfalls > 1) & found.bias_is_clear & (excess > 1)).any(axis=1)
         more = (shortfalls > 1).any(axis=1) & ~finer & ~passed_over

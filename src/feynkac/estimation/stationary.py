@@ -13,7 +13,7 @@ from feynkac.cores import in_parallel
 from feynkac.errors import NumericalError
 from feynkac.estimation.bias import StepBias
 from feynkac.estimation.lifetimes import infinite_mean
-from feynkac.estimation.measurement import REPLICATES
+from feynkac.estimation.measurement import REPLICATES, STUDENT
 from feynkac.estimation.stage_kernel import stage_kernel
 from feynkac.estimation.whole_lives import Lives, fewest_steps, follow_to_end, time_scales
 from feynkac.problem.equation import Equation
@@ -33,7 +33,6 @@ _PATHS_AT_ONCE, _NORMALS_AT_ONCE, _MOST_PATHS = 2**14, 2**24, 2**24
 _CARRYING, _ONE_PATH = 14, 1 / 16
 # In local time scales at the start.
 _VERY_LONG = 100
-_STUDENT = 2.04
 
 
 class Found(NamedTuple):
@@ -83,7 +82,7 @@ def simulate_stationary(
         grids = [steps] if steps else [fineness[lead] // factor for factor in (1, 2, 4)]
         seen = paths_of.measure(points[rows], int(counts[lead]), grids)
         found[:, rows] = seen.u, np.hypot(seen.noise, seen.bias), counts[rows], seen.steps
-        shortfalls = (_STUDENT * seen.noise + seen.bias) / allowed[rows]
+        shortfalls = (STUDENT * seen.noise + seen.bias) / allowed[rows]
         coarse = seen.bias > seen.noise / 2 if tolerance is None else (shortfalls > 1) & (3 * seen.bias > allowed[rows])
         finer = coarse & seen.bias_is_clear & (fineness[rows] < _MOST_STEPS)
         more = (shortfalls > 1) & ~finer
