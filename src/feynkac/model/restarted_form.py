@@ -102,18 +102,23 @@ class RestartedForm:
         return choice(equation, self.frame, partial(solution, along, self, network, weights), equation.enter(point))
 
 
-def of_output(form: Any, number: int) -> Any:
+def inner_form(form: Form) -> Any:
+    """What a restarted form wraps, and any other form itself."""
+    return form.inner if isinstance(form, RestartedForm) else form
+
+
+def with_inner(form: Form, inner: Any) -> Any:
+    return replace(form, inner=inner) if isinstance(form, RestartedForm) else inner
+
+
+def of_output(form: Form, number: int) -> Any:
     """From a form of several outputs."""
-    return (
-        replace(form, inner=of_output(form.inner, number))
-        if isinstance(form, RestartedForm)
-        else replace(form, picked=number)
-    )
+    return with_inner(form, replace(inner_form(form), picked=number))
 
 
 def picked_output(form: Form) -> int | None:
     """Which of several outputs this form stands for, if for one."""
-    inner = form.inner if isinstance(form, RestartedForm) else form
+    inner = inner_form(form)
     return inner.picked if isinstance(inner, SeveralForm) else None
 
 

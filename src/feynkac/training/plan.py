@@ -23,7 +23,7 @@ from feynkac.model.frame import Frame
 from feynkac.model.kinds import AnyForm, AnyNetwork
 from feynkac.model.local_form import LocalForm
 from feynkac.model.record import Earlier, Labels
-from feynkac.model.restarted_form import RestartedForm, learnt_task
+from feynkac.model.restarted_form import inner_form, learnt_task, with_inner
 from feynkac.model.several_form import SeveralForm
 from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.pooled import Pooled
@@ -95,7 +95,7 @@ def _for_all_outputs(task: Task, settings: Settings, start: Start | None, planne
     """Each output has its own form, and the labels are those of the most demanding."""
     plans = []
     for number, own in enumerate(task.outputs):
-        earlier = start and replace(start, form=_with_inner(start.form, _inner(start.form).forms[number]))
+        earlier = start and replace(start, form=with_inner(start.form, inner_form(start.form).forms[number]))
         plans.append(planner(own, settings, earlier, np.random.default_rng([settings.seed, 0])))
     plan = max(
         plans, key=lambda plan: plan.labels.time_steps / (plan.labels.staging.longest if plan.labels.staging else 1)
@@ -108,19 +108,11 @@ def _for_all_outputs(task: Task, settings: Settings, start: Start | None, planne
         reuse=plan.labels.reuse if shared else 1,
         biases=tuple(each.labels.bias for each in plans),
     )
-    form = _with_inner(plan.form, SeveralForm(tuple(_inner(each.form) for each in plans)))
+    form = with_inner(plan.form, SeveralForm(tuple(inner_form(each.form) for each in plans)))
     sizes: Any = tuple(each.usual_size or 1e30 * each.form.frame.deviation for each in plans)
     return replace(
         plan, labels=labels, network=fitted(plan.network, learnt_task(task, form), form), form=form, usual_size=sizes
     )
-
-
-def _inner(form: AnyForm) -> Any:
-    return form.inner if isinstance(form, RestartedForm) else form
-
-
-def _with_inner(form: AnyForm, inner: Any) -> AnyForm:
-    return replace(form, inner=inner) if isinstance(form, RestartedForm) else inner
 
 
 def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
@@ -224,7 +216,7 @@ def within_bounds(form: Any, equation: Equation) -> Any:
 def fitted(network: AnyNetwork, task: Task, form: AnyForm) -> AnyNetwork:
     """With the form's inputs and outputs."""
     network = replace(network, inputs=form.inputs(task), outputs=form.outputs)
-    inner = _inner(form).forms[0] if isinstance(_inner(form), SeveralForm) else _inner(form)
+    inner = inner_form(form).forms[0] if isinstance(inner_form(form), SeveralForm) else inner_form(form)
     if isinstance(network, Pooled) and isinstance(inner, LocalForm):
         return replace(network, own=len(inner.by_component.centres))
     return network
