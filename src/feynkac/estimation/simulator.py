@@ -203,12 +203,12 @@ class Simulator:
         return np.asarray(start)[:used], np.asarray(values)[:used]
 
     def labels(
-        self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
+        self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False, extrapolated: bool = False
     ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points"]]:
         """Means and their weights, from one call on one thread.
 
         The means are unbiased only as a weighted sample, but quieter than `means` gives for so few paths.
-        With `plain`, they are ordinary Monte Carlo.
+        With `plain`, they are ordinary Monte Carlo. To be `extrapolated`, the steps must be even in number and length.
         """
         try:
             times = self.times(points, steps)
@@ -221,13 +221,23 @@ class Simulator:
                 normals = sobol_noise.pseudo_random(sobol_noise.seed_words(rng), (groups, *shape), self.dtype)
                 weights = np.ones((groups, paths), self.dtype)
             else:
-                shifts, blocks = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng), np.zeros(groups, int)
+                # An option's implied vol is as much at stake far from the money as at it.
+                for_tails = self.equation.document.market.option is not None
+                shifts = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng, for_tails)
+                blocks = np.zeros(groups, int)
                 matrix = self._construction(shape[0], shape[0])
                 normals, weights = sobol_noise.quasi_random(shifts, blocks, shape, paths, rng, self.dtype, True, matrix)
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, not plain, reuse, times)
+        if extrapolated:
+            halved = self.noise.coarsen(np.asarray(normals), 2)
+            means = self.extrapolate(means, self.run(points, halved, weights / mass, steps // 2, not plain, reuse))
         return means, np.broadcast_to(mass, means.shape[:2])
+
+    def extrapolate(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        """Richardson's limit, from means with some steps and with half as many."""
+        return fine + (fine - coarse) / (2**self.order - 1)
 
     def run(
         self,

@@ -39,11 +39,11 @@ class Shifts(NamedTuple):
     """How much too wide each set draws its first coordinate."""
 
 
-def draw_shifts(count: int, dimensions: int, rng: np.random.Generator) -> Shifts:
+def draw_shifts(count: int, dimensions: int, rng: np.random.Generator, for_tails: bool = False) -> Shifts:
     # The first coordinate matters most, and its tails hold most of a quasi-random mean's error, so it is
     # drawn too wide and weighted back. Where other coordinates add noise, the weights amplify that, so
     # less is better. A random width keeps independent means of a jump from agreeing by chance.
-    widths = (1.4 if dimensions == 1 else 1.0) + 0.4 * rng.random((count, 1))
+    widths = (1.4 if dimensions == 1 else 1.0) + 0.5 * for_tails + 0.4 * rng.random((count, 1))
     return Shifts(rng.integers(2**_BITS, size=(count, min(dimensions, _SOBOL_DIMENSIONS), 1), dtype=np.int32), widths)
 
 

@@ -56,7 +56,7 @@ class Expanded:
     def read(self, task: Task, frame: Frame, point: Point) -> Array:
         scaled, share = frame.scaled(task.equation.box, point, self._columns(task.equation)), frame.share(point)
         times = jnp.stack([(jnp.sqrt(share) - 2 / 3) * math.sqrt(18), (jnp.log(share + _EARLIEST) + 1) / 2])
-        return jnp.concatenate([_with_squares(scaled), times])
+        return jnp.concatenate([with_squares(scaled), times])
 
     def by_component(self, equation: Equation, frame: Frame, point: Point) -> list[Float[Array, " pooled"]]:
         """Each pooled input, and each constant that tells the components apart."""
@@ -85,10 +85,10 @@ class Written:
         return 2 * task.features
 
     def read(self, task: Task, frame: Frame, point: Point) -> Array:
-        return _with_squares((written_features(task, point) - jnp.array(self.centres)) / jnp.array(self.spreads))
+        return with_squares((written_features(task, point) - jnp.array(self.centres)) / jnp.array(self.spreads))
 
 
-def _with_squares(scaled: Array) -> Array:
+def with_squares(scaled: Array) -> Array:
     return jnp.concatenate([scaled, (scaled * scaled - 1) * _SQUARES])
 
 

@@ -16,6 +16,7 @@ _FORMS = {
     "anchored": "the initial function, rounded on one scale for the whole box",
     "free": "the network alone",
     "output": "the problem's own output formula",
+    "smile": "Black's formula, with a learnt implied vol; errors weigh in vol points",
     "paper": "the network alone, as in the paper",
 }
 _REACHES = {
@@ -79,7 +80,8 @@ def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]
         found["Bounds"] = ("" if least is None else f"{least:g} <= ") + "u" + ("" if most is None else f" <= {most:g}")
     sharing = f", which {labels.reuse} points share" * (labels.reuse > 1)
     paths = f"paths for each point: {labels.paths}{sharing}"
-    return found | {"Labels": f"{labels.scheme} scheme; time steps: {labels.time_steps}; {paths}"}
+    steps = f"{labels.time_steps}" + f", extrapolated from {labels.time_steps // 2}" * labels.extrapolated
+    return found | {"Labels": f"{labels.scheme} scheme; time steps: {steps}; {paths}"}
 
 
 def _local(form: LocalForm) -> str:

@@ -9,12 +9,13 @@ from feynkac.errors import FeynkacError
 from feynkac.problem.box import MAX_COLUMNS
 from feynkac.problem.equation import Equation
 from feynkac.problem.formula import Formula, wrong_shape
+from feynkac.problem.option import Option, read_option
 from feynkac.problem.shapes import ONE_NUMBER
 
 
 @dataclass(frozen=True)
 class Hints:
-    """Each is None unless the file gives it. docs/problems.md says what they mean."""
+    """Each is None or False unless the file gives it. docs/problems.md says what they mean."""
 
     output: Formula | None
     features: Formula | None
@@ -25,6 +26,7 @@ class Hints:
     batch: int | None
     paths: int | None
     sde_steps: int | None
+    extrapolate: bool
     rate: float | None
 
     @property
@@ -40,6 +42,12 @@ class Task:
     hints: Hints
     features: int
     """How many numbers describe a point to the network."""
+    option: Option | None
+
+    @property
+    def learns_smile(self) -> bool:
+        """Whether the network learns an option's implied vol."""
+        return self.option is not None and self.hints.output is None
 
     @property
     def outputs(self) -> list["Task"]:
@@ -68,13 +76,15 @@ def read_task(equation: Equation) -> Task:
         raise FeynkacError("training.outputs: there is no formula to read them; give output too")
     if (hints.reuse or 1) > 1 and not equation.payoff_only_columns.size:
         raise FeynkacError("training.reuse: paths can be reused only over parameters that initial alone reads")
+    if hints.extrapolate and (not hints.sde_steps or hints.sde_steps % 2 or equation.calendars):
+        raise FeynkacError("training.extrapolate: it needs an even sde_steps, and an equation without dates")
     for each in filter(None, (hints.output, hints.weight)):
         shape = equation.shape_of(each, network=(hints.outputs,) if hints.outputs else (), u=())
         if math.prod(shape) != 1:
             raise wrong_shape(each, shape, ONE_NUMBER)
     if hints.features is None:
-        return Task(equation, hints, len(equation.box.free))
+        return Task(equation, hints, len(equation.box.free), read_option(equation))
     shape = equation.shape_of(hints.features)
     if len(shape) > 1 or math.prod(shape) > MAX_COLUMNS:
         raise wrong_shape(hints.features, shape, "a list of numbers")
-    return Task(equation, hints, math.prod(shape))
+    return Task(equation, hints, math.prod(shape), read_option(equation))

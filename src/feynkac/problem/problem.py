@@ -48,6 +48,7 @@ class Problem:
         parameters: Mapping[str, Any] | None = None,
         constants: Mapping[str, Any] | None = None,
         definitions: Mapping[str, str] | None = None,
+        market: Mapping[str, Any] | None = None,
         training: Mapping[str, Any] | None = None,
         description: str = "",
     ):
@@ -75,6 +76,7 @@ class Problem:
                 "definitions": definitions or {},
                 "equation": {key: term for key, term in equation.items() if term is not None},
                 "events": events or [],
+                "market": market or {},
                 "training": training or {},
             }
         )

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
 
 from feynkac.errors import FeynkacError, suggest
 
@@ -102,6 +102,10 @@ def _stored_formula(value: Any) -> Any:
     return _formula(value)
 
 
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _entry(value: Any) -> Any:
     if isinstance(value, dict):
         return value
@@ -182,7 +186,16 @@ class Training(Section):
     batch: StrictInt | None = Field(default=None, ge=2, le=2**20)
     paths: StrictInt | None = Field(default=None, ge=2, le=2**16)
     sde_steps: StrictInt | None = Field(default=None, ge=1, le=4096)
+    extrapolate: StrictBool = False
     rate: float | None = Field(default=None, gt=0, le=1)
+
+
+class Market(Section):
+    product: Annotated[str | None, BeforeValidator(_lower)] = None
+    option: Annotated[Literal["put", "call", "out-of-the-money"] | None, BeforeValidator(_lower)] = None
+    forward: Text | None = None
+    strike: str | None = None
+    deviation: Text | None = None
 
 
 class Document(Section):
@@ -196,6 +209,7 @@ class Document(Section):
     equation: Equation = Equation()
     walls: list[Wall] = Field([], max_length=MAX_WALLS)
     events: list[Event] = Field([], max_length=MAX_EVENTS)
+    market: Market = Market()
     training: Training = Training()
 
 
@@ -242,5 +256,6 @@ def _section(keys: list[str]) -> type[Section]:
         return Wall
     if keys[:1] == ["events"]:
         return Event if len(keys) == 2 else Draw
-    sections: dict[str, type[Section]] = {"": Document, "time": Time, "equation": Equation, "training": Training}
+    sections: dict[str, type[Section]] = {"": Document, "time": Time, "equation": Equation}
+    sections |= {"market": Market, "training": Training}
     return sections.get(".".join(keys), Entry)

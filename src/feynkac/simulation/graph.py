@@ -243,7 +243,18 @@ def compute(nodes: Iterable[Node], values: dict[Node, Any]) -> None:
     """Add to `values` each of `nodes` whose arguments are there or follow from what is."""
     for node in nodes:
         if node.bind and node not in values and all(a in values for a in node.arguments if isinstance(a, Node)):
-            values[node] = node.bind(*(value_of(argument, values) for argument in node.arguments))
+            arguments = [value_of(argument, values) for argument in node.arguments]
+            in_single = node.operation == "pow" and jnp.result_type(*arguments) == np.float32
+            values[node] = (_power if in_single else node.bind)(*arguments)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """XLA's own takes one number at a time, while its exp and log in single precision are vectorised."""
+    size = jnp.exp(jnp.where(exponent == 0, 0.0, exponent * jnp.log(jnp.abs(base))))
+    half = exponent / 2 - jnp.floor(exponent / 2)
+    sign = jnp.where(half == 0, 1.0, jnp.where(half == 0.5, -1.0, jnp.nan))
+    # As a quotient, which XLA stores instead of computing it again for every reader.
+    return size / jnp.where(base < 0, sign, 1.0)
 
 
 def value_of(entry: Any, values: dict[Node, Any]) -> Any:

@@ -73,7 +73,12 @@ class Parts:
 
 
 def _integrates(equation: Equation, structure: Structure) -> bool:
-    """Whether `initial` reads a state that only adds others up: it has no noise, and no coefficient reads it."""
+    """Whether `initial` reads a state that only adds others up: it has no noise, and no coefficient reads it.
+
+    The integral of a variance does not count, as it only scales the noise that matters.
+    """
+    if structure.variance is not None and structure.logarithmic == () and equation.noises == 1:
+        return False
     rows = enumerate(zip(equation.owners, structure.drift, structure.diffusion, strict=True))
     reads, read = equation.terms["initial"].reads, union([*structure.drift, *structure.diffusion]).states
     return any(

@@ -14,6 +14,7 @@ from feynkac import hardware
 from feynkac.batches import in_batches, padded
 from feynkac.model.features import training_scope
 from feynkac.model.form import Reading
+from feynkac.model.smile_form import SmileForm
 from feynkac.networks.protocol import Weights
 from feynkac.precision import precision
 from feynkac.problem.hints import Task
@@ -44,7 +45,7 @@ class State(NamedTuple):
 
 class Descent:
     def __init__(self, task: Task, plan: Plan, recipe: Recipe, team: Team, chunk_steps: int):
-        self.task, self.plan, self.recipe, self._optimiser = task, plan, recipe, recipe.optimiser(chunk_steps)
+        self.task, self.plan, self.recipe, self._optimiser = task, plan, recipe, recipe.optimiser(plan, chunk_steps)
         self._gradients = team.averaged(lambda arrays, batch: jax.grad(self.loss, has_aux=True)(*arrays, batch))
         compile = partial(jax.jit, compiler_options=hardware.compiler_options(side_by_side=True))
         self._advance = compile(self._chunk)
@@ -115,16 +116,18 @@ class Descent:
         values, statistics = self._values(weights | statistics, *given, training=True)
         values, on_walls = values[:count], values[count:]
         # A weight that moved with the value, or read the noisy label, would bias the fit.
-        emphasis = batch.readings.emphasis * self._weights_by_value(batch.points, jax.lax.stop_gradient(values))
+        emphasis = batch.readings.emphasis * self._weights_by_value(batch, jax.lax.stop_gradient(values))
         loss = jnp.mean(batch.masses * (emphasis * ((values - batch.values) / deviation) ** 2).T)
         if crossings:
             misses = crossings.misses(*jnp.split(on_walls, 2)) / deviation
             loss += _WEIGHT_OF_WALLS * jnp.mean(crossings.readings.emphasis[:, 0] * misses**2)
         return loss, (loss.astype(jnp.float32), statistics)
 
-    def _weights_by_value(self, points: Array, values: Array) -> Array | float:
+    def _weights_by_value(self, batch: Chunk, values: Array) -> Array | float:
         if self.task.hints.weight and self.recipe.reads_hints:
-            return jax.vmap(partial(_written_weight, self.task))(points, values)
+            return jax.vmap(partial(_written_weight, self.task))(batch.points, values)
+        if isinstance(self.plan.form, SmileForm):
+            return jax.vmap(self.plan.form.weight)(batch.points, batch.readings, values)
         if self.plan.usual_size is None:
             return 1.0
         return 1 / jnp.maximum(((values - self.plan.form.frame.mean) / np.array(self.plan.usual_size)) ** 2, 1)

@@ -51,9 +51,13 @@ class LabelSource:
         devices: int = 1,
         sampler: Draw = mixed_points,
         plain_paths: bool = False,
+        restrike: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None,
     ):
-        """The batch is shared out among the devices, rounded up to whole runs of points. See also `Recipe`."""
-        self.sampler, self.plain_paths = sampler, plain_paths
+        """The batch is shared out among the devices, rounded up to whole runs of points. See also `Recipe`.
+
+        `restrike` moves the points of a chunk, in none but the columns in which those of a run may differ.
+        """
+        self.sampler, self.plain_paths, self._restrike = sampler, plain_paths, restrike
         batch = -(-batch // (devices * labels.reuse)) * labels.reuse
         self.equation, self.labels, self.batch = equation, labels, batch
         self.simulator = simulator = simulator_for(equation, labels.scheme, labels.double)
@@ -82,7 +86,9 @@ class LabelSource:
         # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
         largest = 0.0
         for factor in (1,) if self.simulator.unbiased else (1, 2, 8):
-            found = self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths)
+            found = self.simulator.labels(
+                groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths, self.labels.extrapolated
+            )
             values, masses = found[0].reshape(len(points), *self.equation.shape), np.ravel(found[1])
             sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)
@@ -99,7 +105,8 @@ class LabelSource:
     def chunk(self, seed: int, number: int, rank: int = 0) -> Chunk:
         """Labelled points, with leading axes `[steps, batch]`. Each device's rank has points and noise of its own."""
         rng = np.random.default_rng([seed, 1, number, rank])
-        points = self.draw(self.sampler, self.size, rng).astype(self.simulator.dtype)
+        points = self.draw(self.sampler, self.size, rng)
+        points = (self._restrike(points, rng) if self._restrike else points).astype(self.simulator.dtype)
         return jax.tree.map(lambda a: a.reshape(self.steps, self.batch, *a.shape[1:]), self.simulate(points, rng))
 
     def stream(

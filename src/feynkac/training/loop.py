@@ -6,6 +6,7 @@ import time as clock
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,9 +18,11 @@ from feynkac.files import PathLike
 from feynkac.interrupts import Interruption
 from feynkac.model.model import Model
 from feynkac.model.record import TrainingRecord
+from feynkac.model.smile_form import SmileForm
 from feynkac.networks.protocol import Weights
 from feynkac.precision import precision
 from feynkac.problem.hints import Task
+from feynkac.problem.out_of_the_money import out_of_the_money
 from feynkac.training.checkpoint import Position, checkpoint_path, write_checkpoint
 from feynkac.training.descent import Descent
 from feynkac.training.endings import Interrupted, OutOfTime, unfinished_path
@@ -27,6 +30,7 @@ from feynkac.training.examiner import Examiner
 from feynkac.training.labels import Chunk, LabelSource
 from feynkac.training.monitor import Monitor
 from feynkac.training.recipes import WARM_UP_STEPS, recipe_for
+from feynkac.training.smiles import near_the_money, on_both_scales
 from feynkac.training.staged_labels import StagedLabels, StagedMonitor
 from feynkac.training.team import Team
 
@@ -77,10 +81,12 @@ class Loop:
             self.descent = Descent(self.source.task, plan, self.recipe, team, self.source.batches)
             self.monitor = StagedMonitor(self.source, self.settings.seed)
         else:
+            sampler, restrike = self.recipe.sampler(task.equation), None
+            if isinstance(plan.form, SmileForm):
+                task = out_of_the_money(task)
+                sampler, restrike = partial(on_both_scales, sampler), partial(near_the_money, task, plan.form)
             sizes = plan.batch, plan.network.work, len(team.devices)
-            self.source = LabelSource(
-                task.equation, plan.labels, *sizes, self.recipe.sampler(task.equation), self.recipe.plain_paths
-            )
+            self.source = LabelSource(task.equation, plan.labels, *sizes, sampler, self.recipe.plain_paths, restrike)
             self.descent = Descent(task, plan, self.recipe, team, self.source.steps)
             self.monitor = Monitor(self.source, self.descent, self.settings.seed)
         state = self.descent.initial_state(None if arrays else weights)

@@ -29,6 +29,7 @@ from feynkac.networks.multilevel import Multilevel
 from feynkac.networks.pooled import Pooled
 from feynkac.problem.equation import Equation
 from feynkac.problem.hints import Task
+from feynkac.problem.out_of_the_money import out_of_the_money
 from feynkac.problem.region import draw_inside, is_cut
 from feynkac.problem.sampling import mixed_points, uniform_points
 from feynkac.training.labels import LabelSource
@@ -37,6 +38,7 @@ from feynkac.training.maximum_principle import bounds_of_solution
 from feynkac.training.scales import fit_form, frame_of
 from feynkac.training.settings import Settings
 from feynkac.training.sizes import bias_tolerance, sizes, sketch
+from feynkac.training.smiles import fit_smile_form
 from feynkac.training.symmetry import exchangeable_components
 
 MAX_WEIGHTS = 100_000_000
@@ -136,7 +138,8 @@ def paper_plan(task: Task, settings: Settings, start: Start | None, rng: np.rand
 
 
 def default_plan(task: Task, settings: Settings, start: Start | None, rng: np.random.Generator) -> Plan:
-    return in_enough_digits(task, settings, partial(_plan_in, task, settings, start, rng))
+    plan = in_enough_digits(task, settings, partial(_plan_in, out_of_the_money(task), settings, start, rng))
+    return replace(plan, form=within_bounds(plan.form, task.equation))
 
 
 def in_enough_digits(task: Task, settings: Settings, plan_in: Callable[[str | None, bool], Plan]) -> Plan:
@@ -178,21 +181,22 @@ def _plan_in(
     points = draw_inside(equation, mixed_points, 128, rng)
     check_jumps(simulator, points)
     in_all = replace(settings, time=settings.seconds + start.earlier.seconds, steps=None) if start else settings
-    pooled = 0 if start or task.hints.gives_form else exchangeable_components(equation, rng)
+    pooled = 0 if start or task.hints.gives_form or task.learns_smile else exchangeable_components(equation, rng)
     network = start.network if start else sketch(task, settings, pooled)
     steps, bias = time_steps(task, simulator, in_all, isinstance(network, Pooled), points, rng)
     reuse, paths, batch, rate = sizes(task, in_all, simulator, steps, network)
-    labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
+    extrapolated = task.hints.extrapolate and steps % 2 == 0 and not simulator.timetable.uneven
+    labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse, extrapolated=extrapolated)
 
     source = LabelSource(equation, labels, batch, network.work, jax.device_count())
     drawn = source.draw(uniform_points, source.size, rng)
     pilot = Pilot(drawn, source.simulate(drawn, rng).values)
-    form = (
-        start.form
-        if start
-        else fit_form(task, simulator, frame_of(equation.box, pilot), pilot, mixed_points, pooled, rng)
-    )
-    form = within_bounds(form, equation)
+    if start:
+        form = start.form
+    elif task.learns_smile:
+        form = fit_smile_form(task, frame_of(equation.box, pilot), source, rng)
+    else:
+        form = fit_form(task, simulator, frame_of(equation.box, pilot), pilot, mixed_points, pooled, rng)
     check_labels(simulator, in_groups(points), steps, form.frame.deviation, simulator.layout(256, steps, SHARING))
     usual_size = None if task.hints.gives_form else float(np.abs(pilot.labels - form.frame.mean).max()) or None
     return Plan(labels, fitted(network, task, form), form, batch, rate, usual_size)

@@ -41,7 +41,7 @@ class Recipe(ABC):
         """Over what last share of the steps the saved weights are averaged."""
 
     @abstractmethod
-    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+    def optimiser(self, plan: Plan, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         """Gradients → directions to descend along. Its update is given the `step`."""
 
     @abstractmethod
@@ -54,6 +54,9 @@ class DefaultRecipe(Recipe):
     reads_hints = True
 
     _DECAYING_SHARE = 0.9
+    # Staged labels are learnt several times, and over a longer run their noise adds up to a random walk that saturates
+    # the units, unless weights decay. With other labels a decay costs accuracy.
+    _LONG_SECONDS, _WEIGHT_DECAY = 600, 0.02
 
     def sampler(self, equation: Equation) -> Draw:
         return partial(training_points, equation)
@@ -66,8 +69,10 @@ class DefaultRecipe(Recipe):
         # A batch is small where paths are dear. Their noise is then the limit, and a longer mean has less of it.
         return 0.2 if plan.batch <= 64 and self.settings.seconds >= 30 else 0.05
 
-    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
-        return scale_by_soap(chunk_steps)
+    def optimiser(self, plan: Plan, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+        if not plan.labels.staging or self.settings.seconds <= self._LONG_SECONDS:
+            return scale_by_soap(chunk_steps)
+        return optax.chain(scale_by_soap(chunk_steps), optax.add_decayed_weights(self._WEIGHT_DECAY))
 
     def schedule(self, plan: Plan, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:
         # A long run ends limited by the labels' noise, which the low tail of a square averages out. A short run
@@ -95,7 +100,7 @@ class PaperRecipe(Recipe):
     def averaging(self, plan: Plan) -> float:
         return 0.0
 
-    def optimiser(self, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
+    def optimiser(self, plan: Plan, chunk_steps: int) -> optax.GradientTransformationExtraArgs:
         return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(self._WEIGHT_DECAY))
 
     def schedule(self, plan: Plan, steps: np.ndarray, progress: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,14 +48,18 @@ def fit_form(
 
 def _written_features(task: Task, draw: Draw, rng: np.random.Generator) -> Written:
     points = draw_inside(task.equation, draw, 2048, rng).astype(float)
-    features = over_points(partial(written_features, task), points)
+    return Written(*standard_scales(task, points, over_points(partial(written_features, task), points)))
+
+
+def standard_scales(task: Task, points: np.ndarray, features: np.ndarray) -> tuple[Any, Any]:
+    """The mean and the standard deviation of each feature, from those of these points."""
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
         where = task.equation.box.describe(points[row])
         raise FeynkacError(f"training.features: entry {column} is not finite at {where}")
     # A feature that is constant but for rounding must not have that rounding blown up.
     spreads = np.maximum(features.std(axis=0), 1e-3 * np.abs(features).max(axis=0))
-    return Written(tuple(features.mean(axis=0).tolist()), tuple(np.where(spreads > 0, spreads, 1.0).tolist()))
+    return tuple(features.mean(axis=0).tolist()), tuple(np.where(spreads > 0, spreads, 1.0).tolist())
 
 
 def _around_features(

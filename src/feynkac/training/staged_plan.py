@@ -64,7 +64,9 @@ def _has_long_horizon(task: Task, settings: Settings) -> bool:
     Unless the drift is stiff, that pays only if u along paths needs no more inputs than it has.
     """
     equation, hints, box = task.equation, task.hints, task.equation.box
-    if settings.scheme or settings.sde_steps or hints.sde_steps or hints.reuse or hints.gives_form or equation.events:
+    if settings.scheme or settings.sde_steps or hints.sde_steps or hints.reuse or hints.gives_form:
+        return False
+    if equation.events or task.option:
         return False
     check_box(equation, rng := np.random.default_rng(0))
     points, double = draw_inside(equation, mixed_points, 256, rng), bool(equation.functions)
