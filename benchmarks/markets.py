@@ -9,13 +9,14 @@ import fourier_fit
 import numpy as np
 import pricers
 import QuantLib as ql
-from harness import WORK, fastest, parser, show, train
+from harness import WORK, fastest, parser, rms, show, train
 from scipy.optimize import least_squares
 
 import feynkac
 from feynkac import market
 from feynkac.estimation.simulator import Simulator
 from feynkac.estimation.steps import replicated
+from feynkac.model.model import shipped_models
 from feynkac.problem.sampling import structured_points, uniform_points
 
 PRICERS = {"black-scholes": pricers.european, "asian": pricers.asian, "barrier": pricers.barrier}
@@ -44,30 +45,48 @@ def prices(options):
         trades = pricers.random_trades(name, some(300 if name == "asian" else 5000, options), np.random.default_rng(1))
         errors = np.abs(market.price(shipped(name), trades)["price"] - pricers.each(pricer, trades)) / trades["spot"]
         show(name, mean_over_spot=errors.mean(), largest=errors.max())
-    trades, _, vols = pricers.heston_sample(some(2000, options), np.random.default_rng(1))
-    _vol_errors("heston, -2.5 to 1.5 deviations", trades, vols)
-    _heston_box(some(10_000, options))
-    for name in (*PRICERS, "heston"):
+    _american(some(5000, options))
+    _asian_with_fixings(some(200, options))
+    _barrier_greeks(some(2000, options))
+    for name in shipped_models():
         found = market.check(shipped(name), ladders=some(1000, options))
         kinds = {"monotonicity": found.monotonicity, "convexity": found.convexity}
         show(f"{name} check", **{kind: f"{v.violations}/{v.tested}, worst {v.worst:.1e}" for kind, v in kinds.items()})
 
 
-def _heston_box(count):
-    """Over the whole shipped box, by the option's value, since a vol means less the less that is."""
-    inputs = shipped("heston").problem.box.inputs
-    ranges = {{"t": "maturity"}.get(name, name): (each.low, each.high) for name, each in inputs.items()}
-    trades, values, vols = pricers.heston_sample(count, np.random.default_rng(2), ranges, least=1e-7)
-    central = (trades["z"] > -2.5) & (trades["z"] < 1.5)
-    parts = {
-        "worth over 1e-7": values > 0,
-        "worth over 1e-5": values > 1e-5,
-        "worth over 1e-4": values > 1e-4,
-        "worth over 1e-4, beyond -2.5 to 1.5 deviations": (values > 1e-4) & ~central,
-    }
-    for name, rows in parts.items():
-        if rows.any():
-            _vol_errors(f"heston, whole box, {name}", {key: column[rows] for key, column in trades.items()}, vols[rows])
+def _american(count):
+    trades = pricers.american_trades(count, np.random.default_rng(1))
+    errors = np.abs(
+        market.price(shipped("american"), trades, greeks=False)["price"] - pricers.each(pricers.american, trades)
+    )
+    show("american", mean_over_strike=errors.mean(), rms=rms(errors), largest=errors.max())
+
+
+def _asian_with_fixings(count):
+    rng = np.random.default_rng(1)
+    trades = pricers.random_trades("asian", count, rng) | {"fixings": rng.choice([2, 4, 6, 12, 24, 52], count)}
+    trades["first_fixing"] = trades["maturity"] * rng.random(count) ** 3
+    found = market.price(shipped("asian"), trades, greeks=False)["price"]
+    errors = np.abs(found - pricers.each(pricers.asian_with_fixings, trades)) / trades["spot"]
+    show("asian with fixings", mean_over_spot=errors.mean(), largest=errors.max())
+
+
+def unit_barriers(count):
+    """Random trades on a spot of 1, with room for differences."""
+    trades = pricers.random_trades("barrier", count, np.random.default_rng(2))
+    trades |= {name: trades[name] / trades["spot"] for name in ("spot", "strike", "barrier", "rebate")}
+    rows = (abs(trades["barrier"] - 1) > 2e-4) & (trades["maturity"] > 1e-3)
+    return {name: column[rows] for name, column in trades.items()}
+
+
+def _barrier_greeks(count):
+    """Each against a difference of the closed form. A sign counts where the Greek exceeds 1e-4."""
+    trades = unit_barriers(count)
+    found, truth = market.price(shipped("barrier"), trades), pricers.greeks(pricers.barrier, trades)
+    for name, right in truth.items():
+        wrong = (found[name] * right < 0) & (np.abs(right) > 1e-4)
+        figures = {"wrong_signs": int(wrong.sum()), "largest_of_them": np.abs(right[wrong]).max(initial=0)}
+        show(f"barrier {name}", rows=len(right), error=rms(found[name] - right) / rms(right), **figures)
 
 
 def _vol_errors(name, trades, vols):
@@ -217,8 +236,8 @@ def _race(name, table):
     fits = {"feynkac": by_model, "quantlib": by_quantlib, "numpy": by_numpy}
     rounds = [{key: fastest(fit, 3) for key, fit in fits.items()} for _ in range(9)]
     seconds = {key: min(each[key] for each in rounds) for key in fits}
-    ratios = {key: seconds[key] / seconds["feynkac"] for key in ("quantlib", "numpy")}
-    show(name, seconds=seconds, times_faster_than=ratios, squares={key: f"{fit():.2f}" for key, fit in fits.items()})
+    ratios = {f"{key}_ratio": seconds[key] / seconds["feynkac"] for key in ("quantlib", "numpy")}
+    show(name, seconds=seconds, **ratios, squares={key: f"{fit():.2f}" for key, fit in fits.items()})
 
 
 def baskets(options):
@@ -242,7 +261,7 @@ def baskets(options):
 def payback(options):
     """Against one `simulate` for each price, with the fewest paths whose RMS error is the model's."""
     trained = {name: WORK / f"{name}.safetensors" for name in ("basket", "worst-of")}
-    for name, source in ({name: name for name in (*PRICERS, "heston")} | trained).items():
+    for name, source in ({name: name for name in (*PRICERS, "heston", "bates", "sabr")} | trained).items():
         if isinstance(source, Path) and not source.exists():
             continue
         model = shipped(source)

@@ -88,7 +88,7 @@ def boundary_figures(model, inputs):
 
 
 def american(options):
-    model = trained("american", "american", 300, options)
+    model = trained(FILES / "american.toml", "american", 300, options)
     inputs = drawn(model, count(4096, options))
     beside = boundary_figures(model, drawn(model, count(400, options), seed=2))
     show_family("american", model, inputs, by_row(solutions.american, inputs), options, **beside)

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import plane_solver
 import pricers
+import smile_solutions
 from scipy import integrate, special
 from scipy.interpolate import RectBivariateSpline
 
@@ -86,30 +87,8 @@ def heston_barrier(t, S, v, xi, rho):
     return _extrapolated(lambda fineness: _heston_barrier(t, xi, rho, fineness).ev(S, v))
 
 
-@cache
-def _sabr_masses(t, alpha, nu, rho, fineness):
-    """A grid of F, and the chance of ending on each of its nodes, from the transposed scheme."""
-    spread, wander = alpha * np.sqrt(t), nu * np.sqrt(t)
-    F = plane_solver.stretched(0, 1, 1 + 12 * spread * np.exp(2 * wander), spread / 2, 70 * fineness)
-    a = plane_solver.stretched(-4.5 * wander - wander**2 / 2, 0, 4.5 * wander, 2 * wander, 30 * fineness)
-    matrix = plane_solver.generator(F, a, (alpha * np.outer(np.sqrt(np.abs(F)), np.exp(a)), nu), rho, (0, -(nu**2) / 2))
-
-    def reading(grid, place):
-        """The weights of cubic interpolation."""
-        near = np.sort(np.argsort(np.abs(grid - place))[:4])
-        weights = np.zeros(len(grid))
-        weights[near] = np.linalg.inv(np.vander(grid[near] - place))[-1]
-        return weights
-
-    return F, plane_solver.advance(matrix.T, np.outer(reading(F, 1), reading(a, 0)), t, 20 * fineness).sum(axis=1)
-
-
 def sabr(t, alpha, nu, rho, K):
-    def on_grid(fineness):
-        F, masses = _sabr_masses(t, alpha, nu, rho, fineness)
-        return masses @ (plane_solver.ramp(F, K) - (F - K))
-
-    return _extrapolated(lambda fineness: on_grid(2 * fineness))
+    return smile_solutions.sabr(t, np.array([K]), alpha, nu, rho, fineness=2)[0] + max(K - 1, 0)
 
 
 def committor(t, x, T):

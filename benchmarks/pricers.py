@@ -9,6 +9,7 @@ import numpy as np
 import QuantLib as ql
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solve_banded
+from scipy.special import ndtr
 
 TODAY = ql.Settings.instance().evaluationDate
 DAYS = ql.Actual365Fixed()
@@ -161,3 +162,53 @@ def heston_sample(count, rng, ranges=CENTRAL_HESTON, least=1e-4):
     kept = prices > least
     vols = list(map(implied_vol, right[kept], prices[kept], ones[kept], strike[kept], t[kept]))
     return {term: column[kept] for term, column in (trades | {"z": z}).items()}, prices[kept], np.array(vols)
+
+
+def american_trades(count, rng):
+    """Uniform over the shipped model's box, on a strike of 1."""
+    ranges = {"spot": (0.5, 2), "maturity": (0, 2), "rate": (-0.02, 0.12), "dividend": (0, 0.12), "vol": (0.08, 0.8)}
+    trades = {"right": rng.choice(["call", "put"], count), "strike": np.ones(count)}
+    return trades | {term: rng.uniform(*ends, count) for term, ends in ranges.items()}
+
+
+def asian_with_fixings(right, spot, strike, maturity, rate, dividend, vol, fixings, first_fixing):
+    """By quadrature from the last fixing to the first. There must be two or more."""
+    carry, step = rate - dividend, (maturity - first_fixing) / (fixings - 1)
+    normal = np.linspace(-7, 7, 57)
+    chances = np.exp(-(normal**2) / 2) / np.exp(-(normal**2) / 2).sum()
+    # The put on the sum of the fixings still to come, over the last one, as a function of the log of its strike.
+    logs = np.linspace(-9, math.log(fixings * strike / spot) + 8 * vol * math.sqrt(maturity) + 1, 2000)
+    put = None
+    for length in [step] * (fixings - 1) + [first_fixing]:
+        growths = np.exp((carry - vol * vol / 2) * length + vol * math.sqrt(length) * normal)
+        if put is None:
+            spread, forward = vol * math.sqrt(length), math.exp(carry * length)
+            up = (math.log(forward) - logs) / spread + spread / 2
+            put = np.exp(logs) * ndtr(spread - up) - forward * ndtr(-up)
+            continue
+        left = np.exp(logs)[:, None] / growths - 1
+        spline, top = CubicSpline(logs, put), math.exp(logs[-1])
+        inner = spline(np.log(np.clip(left, math.exp(logs[0]), top))) + np.maximum(left - top, 0)
+        put = np.where(left > math.exp(logs[0]), inner, 0) @ (chances * growths)
+    value = spot / fixings * CubicSpline(logs, put)(math.log(fixings * strike / spot))
+    mean = spot * np.mean(np.exp(carry * np.linspace(first_fixing, maturity, fixings)))
+    return math.exp(-rate * maturity) * (value + (mean - strike) * (right == "call"))
+
+
+def greeks(pricer, trades, step=1e-4):
+    """By central differences. The spot moves by that share of itself."""
+
+    def moved(term, by):
+        return each(pricer, trades | {term: trades[term] + by})
+
+    def slope(term, by):
+        return (moved(term, by) - moved(term, -by)) / (2 * by)
+
+    by = step * trades["spot"]
+    gamma = (moved("spot", by) - 2 * each(pricer, trades) + moved("spot", -by)) / by**2
+    others = {
+        "vega": slope("vol", step),
+        "time_decay": -slope("maturity", step),
+        "rate_sensitivity": slope("rate", step),
+    }
+    return {"delta": slope("spot", by), "gamma": gamma, **others}

@@ -3,6 +3,8 @@
 Each takes a maturity, an array of strikes and the model's parameters.
 """
 
+from functools import cache
+
 import numpy as np
 import plane_solver
 from scipy import special, stats
@@ -42,7 +44,9 @@ def jumps(t, strikes, vol, intensity, m, s=0.15):
     """Merton's series."""
     counts = np.arange(40)[:, None]
     forwards = np.exp(counts * (m + s * s / 2) - intensity * t * np.expm1(m + s * s / 2))
-    return (stats.poisson.pmf(counts, intensity * t) * black(strikes, np.sqrt(vol**2 * t + counts * s * s), forwards)).sum(0)
+    return (
+        stats.poisson.pmf(counts, intensity * t) * black(strikes, np.sqrt(vol**2 * t + counts * s * s), forwards)
+    ).sum(0)
 
 
 def log_transform(u, t, v0, kappa, theta, xi, rho, intensity=0.0, log_jump_mean=0.0, log_jump_sd=0.0):
@@ -52,7 +56,9 @@ def log_transform(u, t, v0, kappa, theta, xi, rho, intensity=0.0, log_jump_mean=
     d = np.sqrt(b * b + xi * xi * (u * u + 0.25))
     g, decay = (b - d) / (b + d), np.exp(-d * t)
     level = kappa * theta * ((b - d) * t - 2 * np.log((1 - g * decay) / (1 - g)))
-    jump = np.expm1(power * log_jump_mean + (power * log_jump_sd) ** 2 / 2) - power * np.expm1(log_jump_mean + log_jump_sd**2 / 2)
+    jump = np.expm1(power * log_jump_mean + (power * log_jump_sd) ** 2 / 2) - power * np.expm1(
+        log_jump_mean + log_jump_sd**2 / 2
+    )
     return (level + v0 * (b - d) * (1 - decay) / (1 - g * decay)) / xi**2 + intensity * t * jump
 
 
@@ -73,22 +79,24 @@ def bates(t, strikes, **parameters):
 
 def sabr(t, strikes, alpha, nu, rho, beta=0.5, fineness=1):
     """Finite differences with absorption at 0, on two grids with Richardson's extrapolation."""
-    coarse, fine = (_sabr_puts(t, strikes, alpha, beta, nu, rho, each * fineness) for each in (1, 2))
-    return (4 * fine - coarse) / 3 - np.maximum(strikes - 1, 0)
+
+    def puts(fineness):
+        F, masses = _sabr_masses(t, alpha, beta, nu, rho, fineness)
+        return np.array([masses @ (plane_solver.ramp(F, strike) - (F - strike)) for strike in strikes])
+
+    return (4 * puts(2 * fineness) - puts(fineness)) / 3 - np.maximum(strikes - 1, 0)
 
 
-def _sabr_puts(t, strikes, alpha, beta, nu, rho, fineness):
-    """The chance of ending on each node comes from the transposed scheme. Nodes are even in the logarithm of F, far
-    from both the forward and 0."""
+@cache
+def _sabr_masses(t, alpha, beta, nu, rho, fineness):
+    """A grid of F, and the chance of ending on each of its nodes, from the transposed scheme."""
     spread, wander = alpha * np.sqrt(t), nu * np.sqrt(t)
     reach = min(12 * spread * np.exp(2 * wander), 12)
     logs = plane_solver.stretched(-reach, 0, reach, spread / 2, 110 * fineness)
     F = np.append(0 if reach == 12 else [], np.exp(logs))
     a = plane_solver.stretched(-4.5 * wander - wander**2 / 2, 0, min(4.5 * wander, 7), wander, 36 * fineness)
     matrix = plane_solver.generator(F, a, (alpha * np.outer(F**beta, np.exp(a)), nu), rho, (0, -(nu**2) / 2))
-    start = np.outer(_reading(F, 1), _reading(a, 0))
-    masses = plane_solver.advance(matrix.T, start, t, 24 * fineness).sum(axis=1)
-    return np.array([masses @ (plane_solver.ramp(F, strike) - (F - strike)) for strike in strikes])
+    return F, plane_solver.advance(matrix.T, np.outer(_reading(F, 1), _reading(a, 0)), t, 24 * fineness).sum(axis=1)
 
 
 def _reading(grid, place):
@@ -104,5 +112,7 @@ def hagan(t, strikes, alpha, beta, nu, rho):
     log, level = -np.log(strikes) + 1e-12, strikes ** ((1 - beta) / 2)
     z, bend = nu / alpha * level * log, ((1 - beta) * log) ** 2
     x = np.log1p((z + (z * z - 2 * rho * z) / (np.sqrt(1 - 2 * rho * z + z * z) + 1)) / (1 - rho))
-    growth = ((1 - beta) * alpha / level) ** 2 / 24 + rho * beta * nu * alpha / (4 * level) + (2 - 3 * rho**2) * nu**2 / 24
+    growth = (
+        ((1 - beta) * alpha / level) ** 2 / 24 + rho * beta * nu * alpha / (4 * level) + (2 - 3 * rho**2) * nu**2 / 24
+    )
     return alpha / (level * (1 + bend / 24 + bend**2 / 1920)) * z / x * (1 + growth * t)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from feynkac.problem.loading import list_problems, load_problem
     from feynkac.problem.problem import Problem
     from feynkac.tables.quotes import read_quotes
+    from feynkac.tables.trades import read_curve
     from feynkac.training.endings import Interrupted, OutOfTime
     from feynkac.training.run import train
     from feynkac.validation.validate import validate
@@ -50,6 +51,7 @@ _MODULES = {
     "estimation.monte_carlo": ("Estimate",),
     "model.simulating": ("simulate",),
     "tables.quotes": ("read_quotes",),
+    "tables.trades": ("read_curve",),
     "training.endings": ("Interrupted", "OutOfTime"),
     "training.run": ("train",),
     "validation.validate": ("validate",),
@@ -76,6 +78,7 @@ __all__ = [
     "market",
     "plot",
     "plot_result",
+    "read_curve",
     "read_quotes",
     "report",
     "sensitivity",

@@ -1,6 +1,9 @@
-"""Results as people read them: as text in a terminal, and as HTML in a notebook or on a page."""
+"""Results as text in a terminal, as HTML in a notebook or on a page, and as JSON."""
 
+import json
+import math
 from html import escape
+from typing import Any
 
 Block = str | list[list[str]]
 """A text, or the rows of a table under their headings."""
@@ -46,3 +49,18 @@ def _table(rows: list[list[str]]) -> str:
         cells = (f'<{tag} style="text-align: {side}">{escape(c)}</{tag}>' for side, c in zip(sides, row, strict=True))
         lines.append(f"<tr>{''.join(cells)}</tr>")
     return f"<table>{''.join(lines)}</table>"
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, in which a number that is not finite is null."""
+
+    def plain(value: Any) -> Any:
+        if hasattr(value, "tolist"):
+            value = value.tolist()
+        if isinstance(value, dict):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(plain(value), default=str)

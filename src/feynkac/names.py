@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 _RESULTS = ("u", "stderr", "sd")
 
@@ -37,3 +38,9 @@ def by_output(name: str, shape: tuple[int, ...]) -> list[str]:
 def derivative_name(columns: Sequence[str], u: str = "u") -> str:
     """u, du_dx or d2u_dx_dy."""
     return "_d".join([("", "d", "d2")[len(columns)] + u, *columns])
+
+
+def columns_named(table: Any, names: Collection[str]) -> dict[str, Any]:
+    """Those of a table's columns whose labels stand for these names."""
+    labels = [] if table is None else list(table.keys())
+    return {name: table[label] for label, name in zip(labels, match_names(labels, names), strict=True) if name}

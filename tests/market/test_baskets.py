@@ -46,3 +46,22 @@ def test_one_column_serves_all_assets_and_a_column_for_another_asset_is_refused(
     with pytest.raises(FeynkacError, match="spot_2 names no asset"):
         market.price(model, table | {"spot_2": [1, 1]}, **rest)
     assert market.check(model, ladders=3).convexity.tested == 3 * 39
+
+
+def test_an_asset_of_weight_0_plays_no_part(case):
+    model, trade, _ = case
+    if "weight" in trade:
+        found = market.price(model, **trade | {"weight": [3, 0], "vol": [0.2, 5], "strike": 160})
+        assert found["price"] == pytest.approx(3 * pricers.european("call", 50, 160 / 3, 1, 0.03, 0, 0.2), rel=0.01)
+        assert found["delta_1"] == found["vega_1"] == 0
+
+
+def test_a_book_gives_each_asset_its_own_greeks(case):
+    model, trade, _ = case
+    row = {f"{name}_{i}": [each[i]] for name, each in trade.items() if np.ndim(each) for i in range(2)}
+    row |= {name: [each] for name, each in trade.items() if not np.ndim(each)}
+    row |= {"product": ["mine"], "quantity": [-3], "underlying_0": ["A"], "underlying_1": ["B"]}
+    totals, one = market.book(row, {"mine": model}).totals, market.price(model, **trade)
+    assert totals["underlying"].tolist() == ["A+B", "A", "B"]
+    assert totals["value"] == pytest.approx([-3 * one["price"], 0, 0])
+    assert totals["delta"] == pytest.approx([0, -3 * one["delta_0"], -3 * one["delta_1"]])

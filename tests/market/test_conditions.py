@@ -10,7 +10,7 @@ import pytest
 import feynkac
 from feynkac import FeynkacError, market
 from feynkac.market.desk import desk_for
-from feynkac.market.pricing import read_trades
+from feynkac.market.pricing import fuller_model, read_trades
 
 TRADE = {"right": "put", "spot": 100, "strike": 110, "maturity": 1, "rate": 0.03, "vol": 0.2}
 OWN = {"barrier": {"barrier": 80, "barrier_type": "down_in"}}
@@ -19,7 +19,8 @@ HEADER = "right,spot,strike,maturity,rate,vol"
 
 def accept(name, label, cell):
     table = TRADE | OWN.get(name, {}) | {label: ["", cell], "spot": [100, 100]}
-    return read_trades(desk_for(PROBLEMS[name]), table, {}, lambda row: f"row {row}")
+    fuller = fuller_model(PROBLEMS[name], table)
+    return read_trades(desk_for(fuller.problem if fuller else PROBLEMS[name]), table, {}, lambda row: f"row {row}")
 
 
 PROBLEMS = {name: feynkac.load_problem(name) for name in ("black-scholes", "asian", "barrier")}
@@ -41,10 +42,10 @@ def cases(**texts):
         option_type=Call; product type=FX Barrier; comment=put with knock-out at 90; product=Forward; cap=120;
         averaging_frequency=monthly; structure=Put spread; trigger=95; exercise=1; strategy=Straddle;
         product=AMERICANPUT; product=FXDIGITAL; product=D&O put; instrument=Future; out_level=80; Barriere=80""",
-        barrier="""knocked_in=true; barrier_hit=1; status=Knocked In; monitoring=daily; observation=at expiry;
+        barrier="""knocked=true; touched=1; status=Knocked In; monitoring=daily; observation=at expiry;
         Barrier Style=European; upper_barrier=120; product=Up-and-out put; product=Vanilla; KI date=2025-01-02;
         type=American; notes=already knocked in; obs_freq=1D; status=KI; is_in=TRUE; notes=observed at expiry only""",
-        asian="""fixing_frequency=quarterly; freq=M; averaging=geometric; n_fixings=12; avg_so_far=98; style=American;
+        asian="""freq=M; averaging=geometric; n_fixings=12; avg_so_far=98; style=American;
         product=Vanilla put; strike_type=floating; type=Monthly average; averaging start=0.5;
         n_avg=4; type=Asian 12 fixings; type=Geo Asian""",
     ),

@@ -131,7 +131,7 @@ def test_quotes_beyond_the_box_are_dropped_and_do_not_move_the_fit(heston):
     }
     result = market.fit(heston, {name: np.append(table[name], wild[name]) for name in table}, check=False)
     assert sorted(each.reason for each in result.quotes.dropped) == [
-        "maturity is outside [0.015, 2.5]",
+        "maturity is outside [0.0025, 2.5]",
         "no implied_vol",
         "the log strike in standard deviations is outside [-5, 5]",
     ]
@@ -152,7 +152,7 @@ def test_black_scholes_fits_the_mean_vol_and_says_that_a_smile_is_beyond_it():
         ("strike,maturity,spot,rate\n100,1,100,0\n", "need a column implied_vol or price"),
         ("strike,maturity,right,price\n100,1,call,5\n", "too few calls and puts share a strike"),
         ("strike,maturity,right,price,spot,rate\n100,1,call,150,100,0\n", "outside the no-arbitrage bounds"),
-        ("strike,maturity,spot,rate,implied_vol,style\n100,1,100,0,0.2,American\n", "style must be european"),
+        ("strike,maturity,spot,rate,implied_vol,style\n100,1,100,0,0.2,Bermudan\n", "style must be american"),
     ],
 )
 def test_bad_quotes_name_the_cause(run, text, message):
@@ -195,9 +195,9 @@ def test_maturities_run_from_the_last_trading_to_each_roots_settlement(tmp_path,
 
 def test_american_options_are_known_by_their_root(run, tmp_path):
     (file,) = write(tmp_path, shares=black_chain("June 10, 2022", ["AAPL"], name="APPLE INC"))
-    assert "AAPL is not the root of European options" in run("market", "fit", "black-scholes", file).err
-    assert "cannot be fitted" in run("market", "fit", "black-scholes", file, "--exercise", "american").err
-    assert run("market", "fit", "black-scholes", file, "--exercise", "european", "--no-check").status == 0
+    command = "market", "fit", "black-scholes", file, "--no-check"
+    assert "American, as AAPL is not the root of European options" in run(*command).out
+    assert "American" not in run(*command, "--exercise", "european").out
 
 
 def both_rights(pricer, rate, dividend, strikes=range(80, 121, 5)):
@@ -216,8 +216,11 @@ def both_rights(pricer, rate, dividend, strikes=range(80, 121, 5)):
     ],
 )
 def test_american_options_are_known_by_parity_that_fails(rate, dividend, strikes):
-    with pytest.raises(FeynkacError, match="parity fails"):
-        market.Quotes.from_table(both_rights(pricers.american, rate, dividend, strikes))
+    quotes = market.Quotes.from_table(both_rights(pricers.american, rate, dividend, strikes), spot=100)
+    assert "parity fails" in quotes.notes[0]
+    assert quotes.forward == pytest.approx(100 * math.exp(rate - dividend), abs=0.03)
+    assert quotes.discount == pytest.approx(math.exp(-rate), abs=1.5e-3)
+    assert np.median(quotes.implied_vol) == pytest.approx(0.2, abs=5e-4)
     european = both_rights(pricers.european, rate, dividend, strikes)
     european["ask"][-1] += 3
     assert market.Quotes.from_table(european).discount == pytest.approx(math.exp(-rate), abs=2e-3)
@@ -254,8 +257,10 @@ def test_only_what_a_surface_leaves_open_is_called_unidentifiable(heston):
 
 def test_wide_spreads_do_not_hide_early_exercise_and_stale_quotes_do_not_mimic_it():
     wide = both_rights(pricers.american, 0.04, 0)
-    with pytest.raises(FeynkacError, match="parity fails"):
-        market.Quotes.from_table(wide | {"bid": wide["bid"] - 0.08, "ask": wide["ask"] + 0.08})
+    assert (
+        "parity fails"
+        in market.Quotes.from_table(wide | {"bid": wide["bid"] - 0.08, "ask": wide["ask"] + 0.08}).notes[0]
+    )
     stale = both_rights(pricers.european, 0.04, 0)
     for side in ("bid", "ask"):
         stale[side][-2:] += 0.4

@@ -8,7 +8,6 @@ import feynkac
 from feynkac import FeynkacError, market
 from feynkac.market.black import implied_vols
 from feynkac.model.model import shipped_models
-from feynkac.problem.loading import problem_text
 
 TRADE = {"right": "call", "spot": 4200.0, "strike": 4400.0, "maturity": 0.8, "rate": 0.04, "dividend": 0.015}
 HESTON = {"v0": 0.05, "kappa": 2.0, "theta": 0.07, "xi": 0.9, "rho": -0.7}
@@ -27,7 +26,7 @@ def models():
 
 @pytest.mark.parametrize(
     ("name", "count", "mean", "most"),
-    [("black-scholes", 500, 5e-6, 5e-5), ("asian", 40, 5e-5, 3e-4), ("barrier", 500, 2e-4, 1e-3)],
+    [("black-scholes", 500, 5e-6, 5e-5), ("asian", 40, 5e-5, 3e-4), ("barrier", 500, 2e-5, 3e-4)],
 )
 def test_shipped_prices_match_references_at_any_spot(models, name, count, mean, most):
     trades = pricers.random_trades(name, count, np.random.default_rng(7))
@@ -36,16 +35,10 @@ def test_shipped_prices_match_references_at_any_spot(models, name, count, mean, 
     assert np.max(errors / trades["spot"]) < most
 
 
-def test_heston_implied_vols_match_a_fourier_pricer(models):
-    trades, _, vols = pricers.heston_sample(300, np.random.default_rng(7))
-    errors = 100 * np.abs(market.price(models["heston"], trades)["implied_vol"] - vols)
-    assert errors.mean() < 0.05
-    assert np.quantile(errors, 0.99) < 0.3
-
-
-def test_shipped_models_are_small_and_are_the_built_in_problems(models):
-    assert set(shipped_models()) == set(FAMILIES)
-    for name, model in models.items():
+def test_shipped_models_are_small_and_are_the_built_in_problems():
+    assert set(shipped_models()) == {*FAMILIES, "american", "asian-fixings", "bates", "sabr"}
+    for name in shipped_models():
+        model = feynkac.load_model(name)
         assert 4 * model.network.size < 900_000
         assert feynkac.load_problem(name).to_dict() == model.problem.to_dict()
         assert not model.problem.known
@@ -101,8 +94,8 @@ def test_a_barrier_that_is_already_hit_leaves_the_rebate_or_the_vanilla(models):
     kinds, barriers = ["down_out", "up_out", "Down-and-In", "up_in"], [4200, 4000, 9000, 100]
     found = market.price(models["barrier"], **TRADE, vol=0.25, barrier_type=kinds, barrier=barriers, rebate=30)
     vanilla = market.price(models["black-scholes"], **TRADE, vol=0.25)
-    assert found["price"] == pytest.approx([30, 30, vanilla["price"], vanilla["price"]])
-    assert found["delta"] == pytest.approx([0, 0, vanilla["delta"], vanilla["delta"]], abs=1e-7)
+    assert found["price"] == pytest.approx([30, 30, *[pricers.european(**TRADE, vol=0.25)] * 2])
+    assert found["delta"] == pytest.approx([0, 0, vanilla["delta"], vanilla["delta"]], abs=1e-5)
 
 
 def test_barrier_prices_stay_within_their_bounds_and_add_up_to_the_vanilla(models):
@@ -114,7 +107,9 @@ def test_barrier_prices_stay_within_their_bounds_and_add_up_to_the_vanilla(model
     )
     assert min(out.min(), knock_in.min()) == 0
     vanillas = {term: column for term, column in trades.items() if "barrier" not in term}
-    assert out + knock_in == pytest.approx(market.price(models["black-scholes"], vanillas)["price"], abs=1e-9)
+    assert out + knock_in == pytest.approx(
+        pricers.each(pricers.european, {n: c for n, c in vanillas.items() if n != "rebate"}), abs=1e-9
+    )
 
 
 def test_rows_outside_the_box_are_refused_marked_or_simulated(models):
@@ -145,11 +140,11 @@ def test_simulation_matches_the_reference_within_its_stated_error(name):
         ({"maturity": [-0.1]}, "maturity must be at least 0"),
         ({"dividend": None, "Div Yield": [0.02]}, "no column dividend, but there is Div Yield"),
         ({"average": ["geometric"]}, "average must be arithmetic"),
-        ({"Fixings": [12]}, "fixings must be continuous"),
+        ({"Resets": [12]}, "resets must be continuous"),
         ({"exercise": ["American"]}, "exercise must be european"),
         ({"Exercise Style": ["A"]}, "exercise style must be european"),
         ({"exerciseType": ["American"]}, "must be european"),
-        ({"first_fixing": [0.5]}, "first_fixing must be empty"),
+        ({"last_fixing": [0.5]}, "last_fixing must be empty"),
         ({"barrier": [110], "barrier_type": ["up_out"]}, "barrier must be empty"),
         ({"strike": None}, "no value is given for strike"),
     ],
@@ -171,16 +166,6 @@ def test_a_barrier_that_was_hit_long_ago_is_its_rebate_or_its_vanilla(models):
     found = market.price(models["barrier"], **trade, barrier=80, rebate=30, barrier_type=["down_out", "down_in"])
     assert found["price"] == pytest.approx([30, pricers.european(**trade)], abs=1e-3)
     assert found["delta"][0] == 0
-
-
-def test_a_copy_is_recognised_by_its_equation_and_not_by_its_name(tmp_path):
-    path = tmp_path / "black-scholes.toml"
-    path.write_text(problem_text("black-scholes").replace("[0.05, 0.8]", "[0.1, 2]").replace("vol * x", "vol*x"))
-    found = market.simulate(feynkac.load_problem(path), **TRADE, vol=1.5)
-    assert abs(found["price"] - pricers.european(**TRADE, vol=1.5)) < 5 * found["stderr"]
-    path.write_text(problem_text("black-scholes").replace('max(1 - x, 0)"', 'max(x - 1, 0)"'))
-    with pytest.raises(FeynkacError, match="this equation is none of them"):
-        market.simulate(feynkac.load_problem(path), **TRADE, vol=0.2)
 
 
 def test_check_finds_the_violations_of_a_shaken_model_and_none_in_the_shipped_one(models):

@@ -13,7 +13,6 @@ from harness import by_row
 
 import feynkac
 from feynkac import FeynkacError
-from feynkac.market.products import product_for
 
 AT = {"t": 1.0, "vol": 0.3, "rate": 0.08}
 # By bisection on QuantLib's prices.
@@ -157,13 +156,6 @@ def test_the_analyses_and_the_ecosystem_take_it(model):
 def test_training_goes_on_over_wider_ranges(model):
     wider = feynkac.train(put(state={"x": [0.6, 1.5]}), start=model, steps=600)
     assert wider(x=1.45, **AT) == pytest.approx(solutions.american(x=1.45, **AT), abs=5e-4)
-
-
-def test_market_does_not_take_a_nonlinear_copy_for_its_own_product():
-    data = feynkac.load_problem("black-scholes").to_dict()
-    data["equation"]["source"] = "u^2"
-    with pytest.raises(FeynkacError, match="none of them"):
-        product_for(feynkac.Problem.from_dict(data))
 
 
 @pytest.mark.parametrize(

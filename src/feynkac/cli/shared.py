@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from feynkac.display import to_json
 from feynkac.errors import FeynkacError
 from feynkac.files import check_writable
 
@@ -143,7 +144,7 @@ def protect(output: Path | None, *sources: str | None) -> None:
 
 
 def answer(output: Path | None, as_json: bool, text: str, data: dict[str, Any]) -> None:
-    from feynkac.tables.writing import destination, to_json
+    from feynkac.tables.writing import destination
 
     as_json = as_json or (output is not None and output.suffix.lower() == ".json")
     with destination(output) as file:

@@ -203,12 +203,12 @@ class Simulator:
         return np.asarray(start)[:used], np.asarray(values)[:used]
 
     def labels(
-        self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False, extrapolated: bool = False
+        self, points: Groups, paths: int, steps: int, rng: np.random.Generator, reuse: int = 1, plain: bool = False
     ) -> tuple[Float[np.ndarray, "groups points"], Float[np.ndarray, "groups points"]]:
         """Means and their weights, from one call on one thread.
 
         The means are unbiased only as a weighted sample, but quieter than `means` gives for so few paths.
-        With `plain`, they are ordinary Monte Carlo. To be `extrapolated`, the steps must be even in number and length.
+        With `plain`, they are ordinary Monte Carlo.
         """
         try:
             times = self.times(points, steps)
@@ -230,14 +230,7 @@ class Simulator:
         weights = np.asarray(weights)
         mass = weights.mean(axis=1, keepdims=True)
         means = self.run(points, normals, weights / mass, steps, not plain, reuse, times)
-        if extrapolated:
-            halved = self.noise.coarsen(np.asarray(normals), 2)
-            means = self.extrapolate(means, self.run(points, halved, weights / mass, steps // 2, not plain, reuse))
         return means, np.broadcast_to(mass, means.shape[:2])
-
-    def extrapolate(self, fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        """Richardson's limit, from means with some steps and with half as many."""
-        return fine + (fine - coarse) / (2**self.order - 1)
 
     def run(
         self,

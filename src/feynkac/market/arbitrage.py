@@ -10,10 +10,10 @@ from jax import Array
 
 from feynkac.display import Block, Displayed
 from feynkac.errors import FeynkacError
-from feynkac.frames import Table
-from feynkac.market.desk import Desk, desk_for, models_of, over_rows
-from feynkac.market.pricing import complain, read_trades
-from feynkac.market.products.base import point_of
+from feynkac.frames import Table, as_mapping
+from feynkac.market.desk import Desk, desk_for, over_rows
+from feynkac.market.pricing import complain, fuller_model, read_trades
+from feynkac.market.products.base import flat
 from feynkac.market.terms import Place, by_index
 from feynkac.model.model import Model
 from feynkac.options import check_whole
@@ -59,24 +59,29 @@ def check(
     With trades, each gets a ladder from 70% to 130% of its strike, as far as the box reaches. Without, there are
     `ladders` random trades, with strikes across the whole box.
     """
+    table = as_mapping(table)
+    model = fuller_model(model.problem, [*(() if table is None else table.keys()), *terms]) or model
     desk, rng = desk_for(model.problem), np.random.default_rng(check_whole("seed", seed, 0))
+    if desk.product.strike_input is None:
+        raise FeynkacError(f"check prices ladders of strikes, and {desk.product.name} has no strike")
     strike, right = desk.terms.box.locate("strike"), desk.terms.box.locate("right")
     if table is None and not terms:
         rungs = _random_ladders(desk, check_whole("ladders", ladders, 1, MAX_LADDERS), rng)
     else:
-        rows = read_trades(desk, table, terms, place)
-        trades = rows.piece(0, check_whole("the number of trades", len(rows), 1, MAX_LADDERS))
-        points = desk.points(trades)[0]
-        for row, column in np.argwhere(model.problem.box.outside(points))[:1]:
-            raise FeynkacError(f"{place(row)}: {complain(model.problem, points[row], column)}")
+        given = read_trades(desk, table, terms, place)
+        trades = given.piece(0, check_whole("the number of trades", len(given), 1, MAX_LADDERS))
+        trades = trades[(rows := np.flatnonzero(~desk.product.is_certain(desk.terms.by_name(trades))))]
+        if not rows.size:
+            raise FeynkacError("none of these trades needs the model, so there is nothing to check")
+        points = desk.points(trades)
+        if (beyond := model.problem.box.outside(points).any(axis=1)).any():
+            raise FeynkacError(f"{place(rows[beyond][0])}: {complain(model.problem, points[beyond][0])}")
         rungs = np.repeat(trades[:, None], _RUNGS, axis=1)
         rungs[..., strike] *= _AROUND
-    flat = rungs.reshape(-1, rungs.shape[-1])
-    values = [
-        np.where(leg.problem.box.outside(points).any(axis=1), np.nan, leg.evaluate(points))
-        for leg, points in zip(models_of(model), desk.points(flat), strict=True)
-    ]
-    prices, strikes = desk.settle(flat, np.column_stack(values))["price"].reshape(-1, _RUNGS), rungs[..., strike]
+    trades = rungs.reshape(-1, rungs.shape[-1])
+    points = desk.points(trades)
+    values = np.where(model.problem.box.outside(points).any(axis=1), np.nan, model.evaluate(points))
+    prices, strikes = desk.settle(trades, values)["price"].reshape(-1, _RUNGS), rungs[..., strike]
     share = np.diff(strikes)[:, :-1] / (strikes[:, 2:] - strikes[:, :-2])
     spreads = -rungs[:, 1:, right] * np.diff(prices) * np.sign(np.diff(strikes))
     butterflies = (1 - share) * prices[:, :-2] + share * prices[:, 2:] - prices[:, 1:-1]
@@ -95,12 +100,12 @@ def _random_ladders(desk: Desk, count: int, rng: np.random.Generator) -> np.ndar
     box, right = desk.product.problem.box, desk.terms.terms["right"]
     points, along = (
         np.repeat(uniform_points(box, count, rng), _RUNGS, axis=0),
-        box.locate_free(desk.product.strike_input),
+        box.locate_free(str(desk.product.strike_input)),
     )
     points[:, along] = box.from_unit(np.tile(np.linspace(0, 1, _RUNGS), count)[:, None], along)
 
     def trade_at(point: Array, right: Array) -> Array:
-        return point_of(desk.terms.box, {**desk.product.trade_at(box.unpack(point)), "right": jnp.asarray(right)})
+        return flat(desk.terms.box.inputs, {**desk.product.trade_at(box.unpack(point)), "right": jnp.asarray(right)})
 
     rights = np.repeat(rng.choice([right.low, right.high], count), _RUNGS)
     return over_rows(jax.jit(jax.vmap(trade_at)), points, rights).reshape(count, _RUNGS, -1)

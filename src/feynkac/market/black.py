@@ -1,9 +1,10 @@
-"""Black's formula as a unit of measure: between an option's time value and its total volatility.
+"""Black's formula, mostly as a unit of measure: between an option's time value and its total volatility.
 
-Values are undiscounted, for a forward of 1, and those of the out-of-the-money option.
+Values are undiscounted. Unless said otherwise they are for a forward of 1, and those of the out-of-the-money option.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jax import Array
 
 from feynkac.batches import in_batches
 from feynkac.problem.operations import normal_cdf
+from feynkac.problem.option import side_of, time_value
 from feynkac.programs import Program
 
 _MOST_STEPS = 14
@@ -23,6 +25,13 @@ def _symmetric(distance: Array, spread: Array) -> tuple[Array, Array]:
     inner, outer = spread / 2 - distance / spread, -spread / 2 - distance / spread
     value = jnp.exp(-distance / 2) * normal_cdf(inner) - jnp.exp(distance / 2) * normal_cdf(outer)
     return value, jnp.exp(-distance / 2 - inner * inner / 2) / math.sqrt(2 * math.pi)
+
+
+def black_value(right: Array, forward: Array, strike: Array, spread: Array) -> Array:
+    """Of a call or a put on any forward. `spread` is vol · √t, and must be above 0."""
+    log_strike = jnp.log(strike / forward)
+    intrinsic = jnp.where(right * side_of(log_strike) < 0, right * (forward - strike), 0.0)
+    return intrinsic + forward * time_value(log_strike, spread)
 
 
 def total_vol(log_strike: Array, value: Array) -> Array:
@@ -58,6 +67,7 @@ def implied_vols(log_strike: np.ndarray, value: np.ndarray, maturity: np.ndarray
         return in_batches(_total_vols, log_strike, value, sizes=[_AT_ONCE]) / np.sqrt(maturity)
 
 
-def vega(log_strike: np.ndarray, vol: np.ndarray, maturity: np.ndarray) -> np.ndarray:
-    spread = vol * np.sqrt(maturity)
-    return np.sqrt(maturity / (2 * math.pi)) * np.exp(-((spread / 2 - log_strike / spread) ** 2) / 2)
+def vega(log_strike: Any, vol: Any, maturity: Any, xp: Any = np) -> Any:
+    """With `xp` either NumPy or JAX's."""
+    spread = vol * xp.sqrt(maturity)
+    return xp.sqrt(maturity / (2 * math.pi)) * xp.exp(-((spread / 2 - log_strike / spread) ** 2) / 2)

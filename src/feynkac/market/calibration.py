@@ -1,132 +1,88 @@
 """Fitting a model's parameters to a surface of quotes."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from feynkac.analysis.calibration import Calibration, default_starts, judge
+from feynkac.analysis.calibration import default_starts, judge
 from feynkac.analysis.fitting import Fit
-from feynkac.display import Block
 from feynkac.errors import FeynkacError, suggest
 from feynkac.frames import Table
-from feynkac.market.exercise import check_exercise
-from feynkac.market.outliers import Outlier, far_from_fit, worst_spike
-from feynkac.market.quotes import Dropped, Quotes, rows_by_maturity
-from feynkac.market.smile import Smile, smile_for
+from feynkac.market.outliers import Outlier, bad_quotes, far_from_fit
+from feynkac.market.pricing import shipped_model
+from feynkac.market.quotes import Quotes
+from feynkac.market.result import MarketFit, tally
+from feynkac.market.saved import SavedFit, model_name
+from feynkac.market.smile import QUOTE, Smile, smile_for
 from feynkac.model.model import Model
-from feynkac.options import check_positive, check_whole
+from feynkac.options import check_choice, check_positive, check_whole
 
 # Which strikes the box covers can depend on the parameters. Quotes may come back for this many fits, then only go.
 _READMISSIONS = 3
 # Where more than this share of the quotes seems bad, it is the surface that is rough.
-_MOST_BAD = 0.2
-_MOST_DROPPED, _MOST_NAMED = 50, 3
-
-
-@dataclass(frozen=True)
-class Expiry:
-    expiry: str
-    maturity: float
-    forward: float
-    discount: float
-    quotes: int
-    rmse: float
-
-
-@dataclass(frozen=True)
-class MarketFit(Calibration):
-    """`rmse`, `fitted`, `residuals` and the figures of the simulation are in vol points."""
-
-    quotes: Quotes
-    """Those that were used, in the order of `fitted`, and those that were dropped."""
-    outliers: list[Outlier]
-    """The quotes that lie far from the fit."""
-
-    @property
-    def dropped(self) -> list[Dropped]:
-        """The place of each quote that was not used, and the reason."""
-        return self.quotes.dropped
-
-    def rows_by_maturity(self) -> list[np.ndarray]:
-        """For each maturity, its quotes by strike."""
-        return rows_by_maturity(self.quotes.maturity, self.quotes.strike)
-
-    @property
-    def expiries(self) -> list[Expiry]:
-        quotes = self.quotes
-        return [
-            Expiry(
-                str(quotes.expiry[rows[0]]),
-                float(quotes.maturity[rows[0]]),
-                float(quotes.forward[rows[0]]),
-                float(quotes.discount[rows[0]]),
-                quotes=len(rows),
-                rmse=float(np.sqrt(np.mean(self.residuals[rows] ** 2))),
-            )
-            for rows in self.rows_by_maturity()
-        ]
-
-    def blocks(self) -> list[Block]:
-        rows = [["expiry", "maturity", "forward", "discount", "quotes", "RMSE"]]
-        rows += [
-            [e.expiry, f"{e.maturity:.4f}", f"{e.forward:.6g}", f"{e.discount:.4f}", f"{e.quotes}", f"{e.rmse:.3f}"]
-            for e in self.expiries
-        ]
-        dropped = [f"Dropped:\n{_tally(self.quotes)}"] if self.quotes.dropped else []
-        return ["Errors are in vol points.", rows, *dropped, *super().blocks()]
+_MOST_BAD, _MOST_ROUNDS = 0.2, 50
+# Outliers that get a warning: of those that are dropped, and of those that are kept.
+_MOST_NAMED_DROPPED, _MOST_NAMED = 10, 3
+# A spread counts as no less than this share of the median one, so that no locked quote decides the fit.
+_LEAST_SPREAD = 0.2
 
 
 def fit(
     model: Model,
     quotes: Quotes | Table,
     *,
-    at: Mapping[str, float] | None = None,
+    at: Mapping[str, Any] | None = None,
     within: float | None = None,
-    start: Mapping[str, float] | None = None,
+    start: Mapping[str, Any] | MarketFit | SavedFit | None = None,
     starts: int | None = None,
     check: bool = True,
-    exercise: str | None = None,
+    weigh: str = "equal",
     keep_outliers: bool = False,
     seed: int = 0,
+    **reading: Any,
 ) -> MarketFit:
-    """Fit the parameters of heston or black-scholes to European quotes, by least squares in vol points.
+    """Fit a model's parameters to quotes, by least squares in vol points.
 
-    `quotes` come from `read_quotes`, or are a table for `Quotes.from_table`. `at` holds parameters fixed.
-    `within` keeps only strikes within that share of their forward. The search begins at `start`, or else at
-    several points of its own. `check` reprices the fit by simulation. A quote that is far from the fit and from its
-    neighbours is dropped, unless `keep_outliers`. `exercise` is as for `read_quotes`.
+    `quotes` come from `read_quotes`, or are a table for `Quotes.from_table`, which takes any further options, such as
+    `as_of` and `exercise`. `at` holds parameters fixed. `within` keeps only strikes within that share of their forward.
+    The search begins at `start`, which may be an earlier fit, or else at several points of its own. `weigh="spread"`
+    counts each miss in units of its quote's spread. `check` reprices the fit by simulation. Bad quotes are dropped,
+    unless `keep_outliers`.
     """
     if not isinstance(model, Model):
         raise FeynkacError(f'fit takes a Model, such as load_model("heston") gives, not {type(model).__name__}')
-    smile = smile_for(model)
-    check_exercise(exercise)
-    quotes = quotes if isinstance(quotes, Quotes) else Quotes.from_table(quotes, exercise=exercise)
-    quotes = _eligible(smile, quotes, within)
-    point, fixed = _parameters(smile, at or {})
-    positions = np.setdiff1d(np.arange(2, len(point)), list(fixed))
+    # Once the premium is removed, an American option's vol is a European one's.
+    smile = smile_for(shipped_model("black-scholes") if model.problem.document.market.product == "american" else model)
+    quotes = _eligible(smile, _as_quotes(quotes, reading), within, check_choice("weigh", weigh, ("equal", "spread")))
+    at = _known(smile, at or {})
+    first_forward = float(quotes.forward[quotes.maturity.argmin()])
+    smile = smile.over(smile.product.ranges(first_forward, float(quotes.maturity.max()), at))
+    point, fixed = smile.box.fill(at)
+    positions = np.setdiff1d(smile.box.free[len(QUOTE) :], list(fixed)).astype(int)
     if not positions.size:
         raise FeynkacError("every parameter is held fixed, so there is nothing to fit")
+    for position in np.intersect1d(positions, list(smile.box.choices)):
+        smile.box.locate_continuous(smile.box.columns[int(position)], "cannot be fitted; hold it with --at")
     starts = default_starts(len(positions)) if starts is None else check_whole("starts", starts, 1, 1000)
-    search = _Search(smile, point, positions, starts, check_whole("seed", seed, 0))
-    first = None if start is None else search.data(quotes).units(_parameters(smile, start)[0][positions])[None]
+    search = _Search(smile, point, positions, starts, check_whole("seed", seed, 0), weigh == "spread")
+    first = None if start is None else smile.box.shares(_start(smile, start)[positions], positions)[None]
 
-    found, outliers = search.run(quotes, first), []
-    for _ in range(0 if keep_outliers else min(int(_MOST_BAD * len(found.quotes)), _MOST_DROPPED)):
-        if (bad := worst_spike(found.quotes, found.residuals)) is None:
-            break
-        is_bad = (quotes.place == found.quotes.place[bad]) & (quotes.strike == found.quotes.strike[bad])
-        quotes = quotes.without(np.where(is_bad, "far from the fit and from its neighbours", ""))
-        before, found = found, search.run(quotes, None if first is None else np.array([*first, found.optima[0]]))
-        residual = found.miss(before, bad)
-        outliers.append(Outlier(before.quotes.describe(bad), residual, True, before.named(), found.named()))
-    outliers += [found.influence(index) for index in far_from_fit(found.residuals)[:_MOST_NAMED]]
+    found, dropped = search.run(quotes, first), list[Outlier]()
+    if not keep_outliers:
+        found, dropped = _without_bad_quotes(search, quotes, found, first)
+    kept = [found.influence(index) for index in far_from_fit(found.residuals)[:_MOST_NAMED]]
     result = judge(found.data, found.optima, seed, check)
-    result = replace(result, warnings=[*result.warnings, *map(str, outliers)])
-    return MarketFit(**vars(result), quotes=found.quotes, outliers=outliers)
+    more = len(dropped) - _MOST_NAMED_DROPPED
+    named = [
+        *map(str, dropped[:_MOST_NAMED_DROPPED]),
+        *[f"{more:,} more are dropped, which --json lists."] * (more > 0),
+    ]
+    result = replace(result, warnings=[*result.warnings, *named, *map(str, kept)])
+    held = {smile.box.columns[i]: float(point[i]) for i in range(len(QUOTE), len(point)) if i not in positions}
+    own = {"quotes": found.quotes, "outliers": dropped + kept, "held": held}
+    return MarketFit(**vars(result), **own, model=model_name(smile.product))  # type: ignore[arg-type]
 
 
 class _Found:
@@ -141,15 +97,15 @@ class _Found:
         names = [self.data.surface.box.columns[position] for position in self.data.positions]
         return dict(zip(names, self.data.values(self.optima[0] + shift).tolist(), strict=True))
 
-    def miss(self, other: "_Found", index: int) -> float:
-        """The residual of another fit's quote at this optimum."""
-        return float(other.data.observed[index] - other.data.linearise(self.optima[0])[0][index])
+    def misses(self, other: "_Found") -> np.ndarray:
+        """The residuals of another fit's quotes at this optimum."""
+        return other.data.observed - other.data.linearise(self.optima[0])[0]
 
     def influence(self, index: int) -> Outlier:
         """By one Gauss-Newton step on the other quotes, in the parameters that are not at a bound."""
-        others, best = np.arange(len(self.residuals)) != index, self.optima[0]
-        jacobian = self.jacobian * (np.minimum(best, 1 - best) > 1e-5)
-        shift = np.linalg.lstsq(jacobian[others], self.residuals[others], rcond=1e-4)[0]
+        weights, best = self.data.weights * (np.arange(len(self.residuals)) != index), self.optima[0]
+        jacobian = weights[:, None] * self.jacobian * (np.minimum(best, 1 - best) > 1e-5)
+        shift = np.linalg.lstsq(jacobian, weights * self.residuals, rcond=1e-4)[0]
         return Outlier(
             self.quotes.describe(index), float(self.residuals[index]), False, self.named(), self.named(shift)
         )
@@ -163,49 +119,108 @@ class _Search:
     positions: np.ndarray
     starts: int
     seed: int
+    by_spread: bool
 
     def data(self, quotes: Quotes) -> Fit:
-        points = np.tile(self.point, (len(quotes), 1))
-        points[:, 0], points[:, 1] = quotes.maturity, quotes.strike / quotes.forward
-        return Fit(self.smile, points, 100 * quotes.implied_vol, None, self.positions)
+        half = 50 * (quotes.ask_vol - quotes.bid_vol)
+        sd = np.maximum(half, max(_LEAST_SPREAD * np.median(half), 1e-3)) if self.by_spread else None
+        return Fit(self.smile, self.smile.points(quotes, self.point), 100 * quotes.implied_vol, sd, self.positions)
 
     def run(self, quotes: Quotes, first: np.ndarray | None) -> _Found:
         """Fit, drop the quotes that end up beyond the box, and fit again until they stay the same."""
-        box, product, whole = self.smile.model.problem.box, self.smile.product, self.data(quotes)
-        strikes = box.inputs[product.strike_input]
-        reason = f"{product.meanings[strikes.name]} is outside [{strikes.low:g}, {strikes.high:g}]"
-        dropped, rounds = np.zeros(len(quotes), bool), 0
+        box, whole = self.smile.model.problem.box, self.data(quotes)
+        reasons, rounds = np.full(len(quotes), "", object), 0
         while True:
-            used = quotes.without(np.where(dropped, reason, "")) if dropped.any() else quotes
-            if not len(used):
-                raise FeynkacError(f"no quote is left to fit:\n{_tally(used)}")
+            dropped = reasons != ""
+            used = _some(quotes.without(reasons)) if dropped.any() else quotes
             data = self.data(used) if dropped.any() else whole
             optima = data.solve(self.starts, self.seed) if first is None else data.descend(first)
-            beyond = box.outside(self.smile.legs(whole.at(optima[0]))).any(axis=1)
-            beyond |= dropped & (rounds >= _READMISSIONS)
+            misses = box.outside(self.smile.inputs(whole.at(optima[0])))
+            beyond = misses.any(axis=1) | (dropped & (rounds >= _READMISSIONS))
             if np.array_equal(beyond, dropped):
                 return _Found(used, data, optima)
-            dropped, first, rounds = beyond, np.array(optima[:3]), rounds + 1
+            reasons = np.where(
+                misses.any(axis=1), self._reasons()[misses.argmax(axis=1)], np.where(beyond, reasons, "")
+            )
+            first, rounds = np.array(optima[:3]), rounds + 1
+
+    def _reasons(self) -> np.ndarray:
+        """For each of the model's columns."""
+        box, meanings = self.smile.model.problem.box, self.smile.product.meanings
+        ends = zip(box.columns, box.low, box.high, strict=True)
+        return np.array(
+            [f"{meanings.get(name, name)} is outside [{low:g}, {high:g}]" for name, low, high in ends], object
+        )
 
 
-def _eligible(smile: Smile, quotes: Quotes, within: float | None) -> Quotes:
-    t, reasons = smile.model.problem.box.inputs["t"], np.full(len(quotes), "", object)
+def _without_bad_quotes(
+    search: _Search, quotes: Quotes, found: _Found, first: np.ndarray | None
+) -> tuple[_Found, list[Outlier]]:
+    outliers: list[Outlier] = []
+    most = int(_MOST_BAD * len(found.quotes))
+    for _ in range(_MOST_ROUNDS):
+        bad = dict(list(bad_quotes(found.quotes, found.residuals).items())[: most - len(outliers)])
+        if not bad:
+            break
+        reasons = {(found.quotes.place[index], found.quotes.strike[index]): reason for index, reason in bad.items()}
+        quotes = quotes.without(
+            np.array([reasons.get(key, "") for key in zip(quotes.place, quotes.strike, strict=True)])
+        )
+        # The first fit may have been pulled far off. Later ones are near.
+        near = np.array([found.optima[0], *(() if first is None else first)])
+        before, found = found, search.run(quotes, near if outliers or first is not None else None)
+        misses, moves = found.misses(before), (before.named(), found.named())
+        outliers += [Outlier(before.quotes.describe(index), float(misses[index]), True, *moves) for index in bad]
+    return found, outliers
+
+
+def _as_quotes(quotes: Quotes | Table, reading: dict[str, Any]) -> Quotes:
+    known = ("exercise", "as_of", "spot", "rate", "dividend", "curve")
+    if unknown := sorted(reading.keys() - {*known}):
+        raise FeynkacError(f"fit has no option {unknown[0]}; {suggest(unknown[0], known)}")
+    if not isinstance(quotes, Quotes):
+        return Quotes.from_table(quotes, **reading)
+    if late := [name for name, value in reading.items() if value is not None and name != "exercise"]:
+        raise FeynkacError(f"these quotes are read already, so give {late[0]} to read_quotes")
+    return quotes
+
+
+def _eligible(smile: Smile, quotes: Quotes, within: float | None, weigh: str) -> Quotes:
+    (shortest, longest), reasons = smile.product.maturities, np.full(len(quotes), "", object)
+    if weigh == "spread":
+        reasons[~np.isfinite(quotes.ask_vol - quotes.bid_vol)] = "it has no bid and ask to weigh it by"
     if within is not None:
         if check_positive("within", within) >= 3:
             raise FeynkacError(f"within is a share of the forward, not {within:g}; write 30% as 0.3")
         far = np.abs(quotes.strike / quotes.forward - 1) > within
         reasons[far] = f"the strike is not within {within:.0%} of the forward"
-    reasons[(quotes.maturity < t.low) | (quotes.maturity > t.high)] = f"maturity is outside [{t.low:g}, {t.high:g}]"
-    return quotes.without(reasons)
+    beyond = (quotes.maturity < shortest * (1 - 1e-9)) | (quotes.maturity > longest * (1 + 1e-9))
+    reasons[beyond] = f"maturity is outside [{shortest:g}, {longest:g}]"
+    return _some(quotes.without(reasons))
 
 
-def _parameters(smile: Smile, values: Mapping[str, ArrayLike] | Any) -> tuple[np.ndarray, set[int]]:
-    for name in values.keys() - set(smile.product.parameters):
-        raise FeynkacError(f"there is no parameter {name}; {suggest(name, smile.product.parameters)}")
-    return smile.box.fill(values)
+def _some(quotes: Quotes) -> Quotes:
+    if not len(quotes):
+        raise FeynkacError(f"no quote is left to fit:\n{tally(quotes)}")
+    return quotes
 
 
-def _tally(quotes: Quotes) -> str:
-    firsts = {each.reason: each.place for each in reversed(quotes.dropped)}
-    counts = Counter(each.reason for each in quotes.dropped).most_common()
-    return "\n".join(f"  {count:6,}  {reason} (first: {firsts[reason]})" for reason, count in counts)
+def _known(smile: Smile, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    parameters = smile.product.parameters
+    if unknown := sorted(values.keys() - smile.product.terms.labels_of(parameters)):
+        raise FeynkacError(f"there is no parameter {unknown[0]}; {suggest(unknown[0], parameters)}")
+    return values
+
+
+def _start(smile: Smile, start: Any) -> np.ndarray:
+    """An earlier fit may be of a model that shares only some parameters, or has other ranges."""
+    if isinstance(start, Mapping):
+        return smile.box.fill(_known(smile, start))[0]
+    box, terms = smile.box, SavedFit.of(start).terms
+    shared = {name: int(box.positions[name]) for name in terms.keys() & box.columns[len(QUOTE) :]}
+    if not shared:
+        raise FeynkacError("the fit to start from has none of this model's parameters")
+    point = box.fill({})[0]
+    for name, position in shared.items():
+        point[position] = np.clip(terms[name], box.low[position], box.high[position])
+    return point

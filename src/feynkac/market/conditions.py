@@ -5,16 +5,27 @@ options, as "American" and "Down-and-out put" do, or if it names the feature bes
 American put". "American Widgets" does neither.
 """
 
+import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from feynkac.errors import FeynkacError
-from feynkac.market.features import DISCRETE_FIXINGS, DISCRETE_WATCHING, EVERY, NO_OPTION, PAST_HIT, VANILLA, Feature
-from feynkac.market.terms import Place, Term, as_cells, plain_word, words_of
+from feynkac.market.features import (
+    DISCRETE_FIXINGS,
+    DISCRETE_WATCHING,
+    EVERY,
+    NO_EARLY_EXERCISE,
+    NO_OPTION,
+    PAST_HIT,
+    VANILLA,
+    Feature,
+)
+from feynkac.market.terms import Place, Term, as_cells, is_blank, plain_word, words_of
 from feynkac.names import match_names
 
 # Labels of columns that name people, firms and places. The ticker KO and the region Asian are no products.
@@ -108,8 +119,11 @@ class _Column:
     def __init__(self, label: object, features: Sequence[Feature]):
         self.name, words = str(label).strip().casefold(), words_of(label)
         self.wanted = next((word for pattern, word in _CLOSED.items() if re.search(pattern, words)), None)
+        self.american = NO_EARLY_EXERCISE in features
+        self.wanted = "american" if self.american and self.wanted == "european" else self.wanted
         self.stated = next((feature for feature in features if _has(feature.labels, words)), None)
-        self.denies_european = words in ("european", "is european")
+        self.style = "American" if self.american else "European"
+        self.denies_style = words.removeprefix("is ") == self.style.lower()
         self.describing = _has(_DESCRIBING, words) and not _has(_NAMING, words)
         self.naming = (_has(_NAMING, words) and not self.stated) or _has(_ABOUT_OTHER_THINGS, words)
         self.is_status = _has("status|state", words) and PAST_HIT in features
@@ -120,8 +134,10 @@ class _Column:
     def fault(self, cell: str) -> str | None:
         """Why this cell rules its row out, if it does."""
         quoted = repr(cell[:40])
-        if self.denies_european and _says_no(cell):
-            return f"{self.name} is {quoted}, but this model prices European exercise only"
+        if self.denies_style and _says_no(cell):
+            return f"{self.name} is {quoted}, but this model prices {self.style} exercise only"
+        if self.wanted == "american" and words_of(cell) in ("a", "am", "e", "eu", "eur", "euro"):
+            return None if words_of(cell)[0] == "a" else f"{self.name} must be american, not {quoted}"
         if self.naming or _says_nothing(cell):
             return None
         if self.needs_number and not re.search("[0-9]", cell):
@@ -156,7 +172,7 @@ def check_conditions(table: Any, features: Sequence[Feature], own: Collection[st
     clue = _whole_words("|".join(feature.words for feature in features))
     for label, cells in _unread(table, own):
         column, distinct = _Column(label, features), dict.fromkeys(cells)
-        by_label = column.stated or column.wanted or column.describing or column.denies_european
+        by_label = column.stated or column.wanted or column.describing or column.denies_style
         if not by_label and (column.naming or not _may_name(clue, distinct)):
             continue
         for cell in distinct:
@@ -187,6 +203,27 @@ def check_agreement(table: Any, term: Term, values: np.ndarray, own: Collection[
             row = int(differs.argmax())
             cell = cells[row % len(cells)][:40]
             raise FeynkacError(f"{place(row)}: {str(label).strip()} is {cell!r}, which {term.name} contradicts")
+
+
+def check_settled(table: Any, settled: Mapping[str, np.ndarray], own: Collection[str], place: Place) -> None:
+    """Refuse a column that gives one of the problem's constants or fixed inputs another value."""
+    scalars = {name: float(value.flat[0]) for name, value in settled.items() if np.ptp(value) == 0}
+    for label, cells in _unread(table, own) if scalars else ():
+        if name := match_names([re.sub(r"_\d+$", "", str(label).strip())], scalars)[0]:
+            for cell in dict.fromkeys(cells):
+                if not is_blank(cell) and not _is_close(cell, scalars[name]):
+                    raise FeynkacError(
+                        f"{place(int((cells == cell).argmax()))}: {str(label).strip()} is {cell[:40]}, but this model "
+                        f"fixes it at {scalars[name]:g}; train one with that value, or with a range"
+                    )
+
+
+def _is_close(cell: str, value: float) -> bool:
+    with suppress(ValueError):
+        return math.isclose(
+            float(cell.strip(" %").replace(",", ".")) / (100 if "%" in cell else 1), value, rel_tol=1e-6
+        )
+    return False
 
 
 def check_heading(text: str, features: Sequence[Feature], place: str) -> None:

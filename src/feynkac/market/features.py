@@ -76,16 +76,34 @@ OTHER_AVERAGE = Feature(
     ("arithmetic", "continuous"),
 )
 BEGUN_AVERAGE = Feature(
-    "an average that does not run from now to expiry",
+    "an average that has begun, other than by average_so_far with past_fixings or elapsed",
     r"seasoned|asian (tail|in|out)",
     rf"(first|last|past|known) fixings?|({_AVERAGE_OF}|fixings?) ({_PAST})|({_PAST}) {_AVERAGE_OF}",
 )
 DISCRETE_FIXINGS = Feature(
-    "discrete fixings",
+    "discrete fixings, other than by fixings or fixing_frequency",
     rf"{_OFTEN}|\d+ (fixings|observations)",
     rf"fixings?|resets?|{_COUNT}|{_WATCHING}",
     ("continuous", "cont"),
 )
+OTHER_FIXINGS = Feature(DISCRETE_FIXINGS.name, _NEVER, DISCRETE_FIXINGS.labels, DISCRETE_FIXINGS.allowed)
+
+# What the American model lacks.
+NO_EARLY_EXERCISE = Feature(
+    "exercise on dates only",
+    r"europe(an|o|a)|europ[eé]enne|europ[aä]isch|bermud(an|a|ian)|callable|puttable|cancell?able",
+    r"^(is )?(european|bermud(an|a)|callable)( (style|exercise|flag|option|dates))?$"
+    r"|exercise (dates|freq(uency)?|schedule|start|from|window|period)|(first|earliest) exercise",
+)
+
+# What the autocallable lacks.
+OTHER_NOTE = Feature(
+    "a note with other terms than its problem's constants",
+    r"memory|snowball|step ?down|best ?of|issuer callable",
+    r"memory|snowball|step ?down|barri[eè]r\w*|trigger|threshold|knock\w*|^k[io]\b|^strike|protection|participation"
+    r"|non ?call|no ?call|first (auto ?)?call|auto ?call level",
+)
+OTHER_DATES = Feature("other dates than its problem's dates_per_year", _NEVER, _WATCHING)
 
 # What the barrier model lacks.
 DISCRETE_WATCHING = Feature(
@@ -96,7 +114,7 @@ DISCRETE_WATCHING = Feature(
     ("continuous", "cont", "american"),
 )
 PAST_HIT = Feature(
-    "a barrier that was hit before",
+    "a barrier that was hit before, other than by barrier_hit",
     r"knocked( ?(in|out))?|(barrier )?(hit|touched|breached|triggered|crossed|activated)",
     r"knocked\w*|is (in|out)|hit|touched|breach(ed)?|triggered|crossed|activated"
     r"|(barrier|knock\w*|k[io]) (status|state|event)",
@@ -113,6 +131,7 @@ REBATE_TIMING = Feature("a rebate with its own timing", _NEVER, r"rebate (at|pai
 NOT_EUROPEAN = (EARLY_EXERCISE, OTHER_PAYOFF, FLOATING_STRIKE, NO_OPTION)
 NOT_ONE_ASSET = (BASKET, WORST_OF, SECOND_ASSET)
 NOT_VANILLA = (*NOT_EUROPEAN, *NOT_ONE_ASSET, BARRIER, AVERAGE)
+NOT_AMERICAN = (NO_EARLY_EXERCISE, *NOT_VANILLA[1:])
 EVERY = (
     *NOT_VANILLA,
     *(VANILLA, OTHER_AVERAGE, BEGUN_AVERAGE, DISCRETE_FIXINGS, DISCRETE_WATCHING, PAST_HIT, OTHER_BARRIER),

@@ -6,13 +6,16 @@ from statistics import median
 import numpy as np
 
 from feynkac.errors import abridge
+from feynkac.market.forwards import rows_by_maturity
 from feynkac.market.lines import robust_line
 from feynkac.market.quotes import Quotes
 
 # Far is this many robust standard deviations of the residuals, and no less than this many vol points.
 _DEVIATIONS, _LEAST_POINTS = 5.0, 1.0
 _NEIGHBOURS, _FEWEST_NEIGHBOURS = 6, 3
-_MOST_EXAMINED = 20
+_MOST_EXAMINED = 10
+# This far out a quote is bad whatever its neighbours say, as they are when a whole stretch is stale.
+_GROSS_DEVIATIONS, _GROSS_POINTS = 10.0, 10.0
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,12 @@ class Outlier:
     dropped: bool
     with_it: dict[str, float]
     without_it: dict[str, float]
-    """The parameters. For a quote that was kept, they are a linear estimate."""
+    """The parameters. For a quote that was kept, they are a linear estimate. One that was dropped may share its
+    move with others."""
 
     def __str__(self) -> str:
         side = "above" if self.residual > 0 else "below"
-        fate = "and far from its neighbours, so it is dropped" if self.dropped else "and is kept"
+        fate = "and is dropped" if self.dropped else "and is kept"
         moves = abridge(
             f"{name} from {value:.4g} to {self.without_it[name]:.4g}" for name, value in self.with_it.items()
         )
@@ -44,16 +48,30 @@ def far_from_fit(residuals: np.ndarray) -> np.ndarray:
     return far[np.argsort(-distance[far])]
 
 
-def worst_spike(quotes: Quotes, residuals: np.ndarray) -> int | None:
-    """The quote, if any, whose neighbours in strike agree with each other and put it somewhere else.
+def bad_quotes(quotes: Quotes, residuals: np.ndarray) -> dict[int, str]:
+    """Some that are bad, with the reason for each and the worst first. More may show once the fit is run without
+    them."""
+    distance = np.abs(residuals - np.median(residuals))
+    if distance.max() < 2 * _LEAST_POINTS:
+        return {}
+    spikes = (
+        _worst_spike(quotes, residuals, distance, rows) for rows in rows_by_maturity(quotes.maturity, quotes.strike)
+    )
+    found = {index: "far from the fit and from its neighbours" for index in spikes if index is not None}
+    gross = np.flatnonzero(distance > max(_GROSS_DEVIATIONS * _deviation(distance), _GROSS_POINTS))
+    found = dict.fromkeys(gross.tolist(), "very far from the fit") | found
+    return {index: found[index] for index in sorted(found, key=lambda index: -distance[index])}
+
+
+def _worst_spike(quotes: Quotes, residuals: np.ndarray, distance: np.ndarray, rows: np.ndarray) -> int | None:
+    """Among one maturity's rows, the quote whose neighbours in strike agree with each other and put it somewhere else.
 
     Where the model cannot follow a smile, residuals are large too, but they change smoothly.
     """
-    distance = np.abs(residuals - np.median(residuals))
-    for index in np.argsort(-distance)[:_MOST_EXAMINED]:
+    for index in rows[np.argsort(-distance[rows])[:_MOST_EXAMINED]]:
         if distance[index] < 2 * _LEAST_POINTS:
             break
-        others = np.flatnonzero((quotes.maturity == quotes.maturity[index]) & (np.arange(len(quotes)) != index))
+        others = rows[rows != index]
         offsets = np.log(quotes.strike[others] / quotes.strike[index])
         near = np.argsort(np.abs(offsets))[:_NEIGHBOURS]
         offsets, values = offsets[near], residuals[others[near]]

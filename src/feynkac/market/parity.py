@@ -27,13 +27,16 @@ class Pairs:
     """Call less put, at mid prices."""
     slack: np.ndarray
     """How far a gap could be from that, within the bids and asks."""
+    calls: np.ndarray
+    puts: np.ndarray
+    """Their positions among the quotes."""
 
     @classmethod
     def of(cls, strike: np.ndarray, right: np.ndarray, mid: np.ndarray, half_spread: np.ndarray) -> "Pairs":
         calls, puts = (np.flatnonzero((right == side) & np.isfinite(mid)) for side in (1, -1))
         strikes, of_call, of_put = np.intersect1d(strike[calls], strike[puts], return_indices=True)
         calls, puts = calls[of_call], puts[of_put]
-        return cls(strikes, mid[calls] - mid[puts], half_spread[calls] + half_spread[puts])
+        return cls(strikes, mid[calls] - mid[puts], half_spread[calls] + half_spread[puts], calls, puts)
 
     def forward_and_discount(self) -> tuple[float, float]:
         """By medians, against stale quotes. NaN if the pairs do not give them."""
@@ -49,6 +52,12 @@ class Pairs:
             forward = np.median(strikes[near] + gaps[near] / discount)
             distance = np.abs(strikes / forward - 1)
         return (float(forward), float(discount)) if forward > 0 else (math.nan, math.nan)
+
+    def forward_at(self, discount: float) -> float:
+        """By the median of the pairs nearest the money."""
+        forwards = self.strikes + self.gaps / discount
+        near = np.argsort(np.abs(self.strikes - np.median(forwards)))[: 2 * _FEWEST_PAIRS + 1]
+        return float(np.median(forwards[near]))
 
     def failure(self, maturity: float) -> str | None:
         """How the gaps show early exercise, if they do: they bend, or fall faster than any rate allows.

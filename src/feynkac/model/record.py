@@ -41,8 +41,6 @@ class Labels:
     """If there is one, time steps and paths are those of a stage."""
     biases: tuple[float | None, ...] = ()
     """With several outputs, the `bias` of each at the steps that it alone would need, which are no more."""
-    extrapolated: bool = False
-    """Whether each path is also run on half the steps, to take out the leading term of the bias."""
 
     @property
     def chosen_by_user(self) -> bool:

@@ -80,7 +80,7 @@ class SmileForm:
 
     def details(self, task: Task, point: Point) -> Details:
         assert task.option
-        point = point.at[0].add(TINY * self.frame.longest)
+        point = point + TINY * self.frame.longest * (np.arange(len(point)) == 0)
         if task.option.counts_deviations:
             return Details(task.option.at(point), task.option.deviation(point))
         vol = jnp.exp(self.level_terms(task, point) @ jnp.array(self.level))

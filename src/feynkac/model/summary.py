@@ -80,8 +80,7 @@ def derived(equation: Equation, form: AnyForm, labels: Labels) -> dict[str, str]
         found["Bounds"] = ("" if least is None else f"{least:g} <= ") + "u" + ("" if most is None else f" <= {most:g}")
     sharing = f", which {labels.reuse} points share" * (labels.reuse > 1)
     paths = f"paths for each point: {labels.paths}{sharing}"
-    steps = f"{labels.time_steps}" + f", extrapolated from {labels.time_steps // 2}" * labels.extrapolated
-    return found | {"Labels": f"{labels.scheme} scheme; time steps: {steps}; {paths}"}
+    return found | {"Labels": f"{labels.scheme} scheme; time steps: {labels.time_steps}; {paths}"}
 
 
 def _local(form: LocalForm) -> str:

@@ -11,7 +11,7 @@ from feynkac.analysis.sobol import Sensitivity
 from feynkac.analysis.uncertainty import Uncertainty
 from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
-from feynkac.market.calibration import MarketFit
+from feynkac.market.result import MarketFit
 from feynkac.names import by_output
 from feynkac.plots.figures import MODEL, REFERENCE, SHADE, new_figure, save
 from feynkac.plots.smiles import smiles

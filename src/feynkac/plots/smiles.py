@@ -4,7 +4,7 @@ import math
 
 from matplotlib.figure import Figure
 
-from feynkac.market.calibration import MarketFit
+from feynkac.market.result import MarketFit
 from feynkac.plots.figures import MODEL, REFERENCE, new_figure
 
 _MOST_PANELS = 24

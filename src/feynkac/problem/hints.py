@@ -15,7 +15,7 @@ from feynkac.problem.shapes import ONE_NUMBER
 
 @dataclass(frozen=True)
 class Hints:
-    """Each is None or False unless the file gives it. docs/problems.md says what they mean."""
+    """Each is None unless the file gives it. docs/problems.md says what they mean."""
 
     output: Formula | None
     features: Formula | None
@@ -26,7 +26,6 @@ class Hints:
     batch: int | None
     paths: int | None
     sde_steps: int | None
-    extrapolate: bool
     rate: float | None
 
     @property
@@ -76,8 +75,6 @@ def read_task(equation: Equation) -> Task:
         raise FeynkacError("training.outputs: there is no formula to read them; give output too")
     if (hints.reuse or 1) > 1 and not equation.payoff_only_columns.size:
         raise FeynkacError("training.reuse: paths can be reused only over parameters that initial alone reads")
-    if hints.extrapolate and (not hints.sde_steps or hints.sde_steps % 2 or equation.calendars):
-        raise FeynkacError("training.extrapolate: it needs an even sde_steps, and an equation without dates")
     for each in filter(None, (hints.output, hints.weight)):
         shape = equation.shape_of(each, network=(hints.outputs,) if hints.outputs else (), u=())
         if math.prod(shape) != 1:

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
 from feynkac.errors import FeynkacError, suggest
 
@@ -186,7 +186,6 @@ class Training(Section):
     batch: StrictInt | None = Field(default=None, ge=2, le=2**20)
     paths: StrictInt | None = Field(default=None, ge=2, le=2**16)
     sde_steps: StrictInt | None = Field(default=None, ge=1, le=4096)
-    extrapolate: StrictBool = False
     rate: float | None = Field(default=None, gt=0, le=1)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from feynkac.errors import FeynkacError, located
-from feynkac.market.exercise import SETTLED_AT_THE_OPEN, SYMBOL, root_of
-from feynkac.tables import dates
+from feynkac.market import dates
+from feynkac.market.exercise import settlement
 from feynkac.tables.dialect import Dialect
 from feynkac.tables.header import Header
 from feynkac.tables.reading import Table
@@ -23,6 +23,8 @@ _SIDES = ("call bid", "call ask", "put bid", "put ask")
 class Chain:
     label: str
     underlying: str
+    spot: float
+    """The title's last price, or NaN."""
     quoted: datetime
     """When its quotes were made, in New York."""
     columns: dict[str, list[Any]]
@@ -54,16 +56,7 @@ def read_chain(label: str, header: Header, dialect: Dialect, as_of: datetime | N
     titles = [[str(cell).strip() for cell in cells] for _, cells in above]
     underlying = next((cells[0] for cells in titles if any(cell.lower().startswith("last:") for cell in cells)), "")
     columns = {name: [option[name] for option in found] for name in found[0]}
-    return Chain(label, underlying, as_of or _time_of_quotes(label, titles), columns)
-
-
-def settlement(expiry: Any, symbol: str) -> datetime:
-    """When an option stops depending on its underlying. Its symbol settles whether 06/07 is in June or July."""
-    moments = dates.readings(str(expiry).strip())
-    if match := SYMBOL.search(symbol):
-        moments = tuple(moment for moment in moments if f"{moment:%y%m%d}" == match[2]) or moments
-    hour = dates.OPEN if root_of(symbol) in SETTLED_AT_THE_OPEN else dates.CLOSE
-    return datetime.combine(dates.only(expiry, moments).date(), hour)
+    return Chain(label, underlying, _last_price(titles), as_of or _time_of_quotes(label, titles), columns)
 
 
 def _numeric_columns(label: str, header: Header) -> dict[int, str]:
@@ -79,6 +72,11 @@ def _numeric_columns(label: str, header: Header) -> dict[int, str]:
     if len(numeric) < 4:
         raise FeynkacError(f"{label}: calls and puts each need their own columns Bid and Ask")
     return {**numeric, after(0, "strike"): "strike"}
+
+
+def _last_price(titles: list[list[str]]) -> float:
+    found = (re.fullmatch(r"last:\s*(\d+(\.\d+)?)", cell.lower()) for cells in titles for cell in cells)
+    return next((float(match[1]) for match in found if match), 0.0) or np.nan
 
 
 def _time_of_quotes(label: str, titles: list[list[str]]) -> datetime:

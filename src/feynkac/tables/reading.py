@@ -24,8 +24,9 @@ from feynkac.tables.workbooks import Sheet
 
 log = logging.getLogger("feynkac")
 
+NO_VALUE = ("", "-", "--", "nan", "na", "n/a", "#n/a")
+
 _CELLS_AT_ONCE = 400_000
-_NO_VALUE = ("", "-", "--", "nan", "na", "n/a", "#n/a")
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,16 @@ class Piece:
 
 
 class Table:
-    def __init__(self, label: str, header: Header, dialect: Dialect, optional: Collection[str] = ()):
-        """In the `optional` columns, a cell that holds no value is NaN."""
-        self.label, self._optional = label, set(optional)
+    def __init__(
+        self,
+        label: str,
+        header: Header,
+        dialect: Dialect,
+        optional: Collection[str] = (),
+        no_value: Collection[str] = NO_VALUE,
+    ):
+        """In the `optional` columns, a cell that holds one of the words for `no_value` is NaN."""
+        self.label, self._optional, self._no_value = label, set(optional), no_value
         self._width, self._numeric = len(header.cells), header.known
         self.names = list(header.known.values())
         """The known names that it has."""
@@ -154,7 +162,7 @@ class Table:
             numbers = np.empty(len(cells))
             for i, cell in enumerate(cells):
                 try:
-                    absent = name in self._optional and str(cell).strip().casefold() in _NO_VALUE
+                    absent = name in self._optional and str(cell).strip().casefold() in self._no_value
                     numbers[i] = np.nan if absent else self._reader.read(name, cell)
                 except FeynkacError as error:
                     raise FeynkacError(f"{self.label}, row {rows[i]}, column {name}: {error}") from error

@@ -3,7 +3,6 @@
 import csv
 import datetime
 import io
-import json
 import math
 import numbers
 import shutil
@@ -18,6 +17,7 @@ import numpy as np
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
+from feynkac.display import to_json
 from feynkac.errors import FeynkacError
 from feynkac.files import replacing, writing
 from feynkac.tables.parquet import write_parquet
@@ -49,21 +49,6 @@ def destination(output: Path | None) -> Iterator[IO[bytes]]:
             sys.stdout.flush()
             shutil.copyfileobj(file, sys.stdout.buffer)
             sys.stdout.flush()
-
-
-def to_json(value: Any) -> str:
-    """Strict JSON, in which a number that is not finite is null."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.tolist()
-        if isinstance(value, dict):
-            return {str(key): plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(plain(value), default=str)
 
 
 def write_table(output: Path | None, header: list[Any], pieces: Iterable[Columns], as_json: bool = False) -> None:

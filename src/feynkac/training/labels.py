@@ -86,9 +86,7 @@ class LabelSource:
         # A rare path can outrun a step that suits all others. Shorter steps tell that from a true explosion.
         largest = 0.0
         for factor in (1,) if self.simulator.unbiased else (1, 2, 8):
-            found = self.simulator.labels(
-                groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths, self.labels.extrapolated
-            )
+            found = self.simulator.labels(groups, self.labels.paths, factor * steps, rng, reuse, self.plain_paths)
             values, masses = found[0].reshape(len(points), *self.equation.shape), np.ravel(found[1])
             sizes = np.abs(values, dtype=float)
             wild = ~np.isfinite(values)

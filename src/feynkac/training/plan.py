@@ -185,8 +185,7 @@ def _plan_in(
     network = start.network if start else sketch(task, settings, pooled)
     steps, bias = time_steps(task, simulator, in_all, isinstance(network, Pooled), points, rng)
     reuse, paths, batch, rate = sizes(task, in_all, simulator, steps, network)
-    extrapolated = task.hints.extrapolate and steps % 2 == 0 and not simulator.timetable.uneven
-    labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse, extrapolated=extrapolated)
+    labels = Labels(simulator.scheme.name, steps, paths, double, bias, reuse)
 
     source = LabelSource(equation, labels, batch, network.work, jax.device_count())
     drawn = source.draw(uniform_points, source.size, rng)

@@ -84,7 +84,7 @@ class SimulatedReference:
         if self.labels.chosen_by_user or self.steps < least.steps.max() / 2:
             needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng).count
             self.steps = max(needed, self.steps if same_scheme and not self.simulator.unbiased else 1)
-        self.as_labels = same_scheme and self.steps == _over_whole_path(model) and not labels.extrapolated
+        self.as_labels = same_scheme and self.steps == _over_whole_path(model)
         """Whether its correction is the labels' own bias."""
         self.finer_steps = 1 if self.simulator.unbiased else 2 * self.steps
         """For differences, which need one level of steps."""
@@ -176,9 +176,9 @@ def label_bias(
     simulator = simulator_for(model.problem.equation, labels.scheme, labels.double)
     if simulator.unbiased:
         return np.zeros(len(points))
-    steps = _over_whole_path(model)
-    means = replicated(simulator, points, REPLICATES, paths, [steps, steps // 2][: 1 + labels.extrapolated], rng)
-    values, doubt = mean_and_variance(simulator.extrapolate(*means) if labels.extrapolated else means[0])
+    values, doubt = mean_and_variance(
+        replicated(simulator, points, REPLICATES, paths, [_over_whole_path(model)], rng)[0]
+    )
     return np.nan_to_num((values - truth) ** 2 - doubt - variance)
 
 

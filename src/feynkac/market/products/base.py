@@ -1,71 +1,111 @@
 """What every adapter offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.errors import FeynkacError, abridge
 from feynkac.market.features import NOT_VANILLA, Feature
-from feynkac.market.terms import Term, Terms
-from feynkac.problem.box import Box
+from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Term, Terms, any_number, dividend
+from feynkac.problem.option import Option
 from feynkac.problem.problem import Problem
 
 Values = Mapping[str, Any]
 """One trade's terms or one point's inputs, by name. Words are numbers, and a call's `right` is 1."""
+Many = Mapping[str, np.ndarray]
+"""The same for many trades, in NumPy."""
+
+VANILLA = [RIGHT, Term("spot"), STRIKE, MATURITY, RATE, dividend()]
+VOL = Term("vol", 0, 10)
 
 
 class Settlement(NamedTuple):
     price: Array
     lower: Array | float
-    upper: Array
+    upper: Array | float
     """With `lower`, the bounds that no arbitrage allows."""
 
 
 class Product(ABC):
-    """A trade's price as a function of u at one point of each of its *legs*. Methods take one trade, in JAX."""
+    """A trade's price as a function of u at one point. Methods take one trade, in JAX, unless they take `Many`.
+
+    Any input of the problem beyond its `meanings` is a term under its own name.
+    """
 
     name: ClassVar[str]
-    """Of its built-in problem."""
-    meanings: ClassVar[dict[str, str]]
-    """What each input of that problem is, in the desk's words."""
-    vanilla: ClassVar[bool] = False
-    """Whether there is a second leg, on black-scholes."""
-    strike_input: ClassVar[str] = "strike"
+    """Its tag in `[market]`, and the name of its built-in problem."""
+    meanings: Mapping[str, str]
+    """What each input that the product works out is, in the desk's words."""
+    strike_input: str | None = "strike"
     """The one input that the strike moves."""
-    features: ClassVar[tuple[Feature, ...]] = NOT_VANILLA
+    features: tuple[Feature, ...] = NOT_VANILLA
     """What would make a trade another product."""
+    fuller: ClassVar[tuple[str, list[Term]] | None] = None
+    """A shipped model that takes over where trades have any of some further terms."""
+    blacks_vega: ClassVar[bool] = False
+    """Whether vega is for a shift of the implied vol, as there is no one vol among the terms."""
+    least_time_value: ClassVar[float] = 1e-7
+    """As a share of the forward. Below it the model says nothing of the implied vol."""
 
     def __init__(self, problem: Problem):
-        self.problem, self.terms = problem, Terms(self.list_terms(problem.equation.dimension))
+        self.problem, inputs = problem, problem.box.named
+        if missing := self.meanings.keys() - inputs.keys():
+            raise FeynkacError(f"market.product: {self.name} needs the inputs {abridge(sorted(missing))}")
+        self.option: Option | None = problem.task.option
+        self.others = [name for name, each in inputs.items() if name not in self.meanings and not each.fixed]
+        terms = {term.name: term for term in self.list_terms()}
+        for name in self.others:
+            term = terms.setdefault(name, any_number(name, inputs[name].low.size if inputs[name].shape else 0))
+            if name in ("right", "strike", "maturity") or inputs[name].shape not in ((), (term.assets,)):
+                raise FeynkacError(f"market cannot take the input {name} as a term; rename it, or make it a plain list")
+        self.terms = Terms(terms.values())
+        constants = {name: np.array(value, float) for name, value in problem.document.constants.items()}
+        fixed = {name: each.low for name, each in inputs.items() if each.fixed and name not in self.meanings}
+        self.settled = {name: value for name, value in (constants | fixed).items() if name not in terms}
+        """What training has fixed. A trade that states one of these must agree."""
 
     @abstractmethod
-    def list_terms(self, states: int) -> list[Term]: ...
+    def list_terms(self) -> list[Term]: ...
 
     @abstractmethod
-    def legs(self, trade: Values) -> list[Values]:
-        """The inputs of each leg."""
+    def inputs(self, trade: Values) -> Values:
+        """Those of `meanings`."""
 
     @abstractmethod
-    def settle(self, trade: Values, values: Array) -> Settlement:
-        """The price, from each leg's u."""
+    def settle(self, trade: Values, value: Array) -> Settlement:
+        """The price, from u."""
 
     @abstractmethod
     def trade_at(self, inputs: Values) -> Values:
-        """A trade whose first leg has these inputs. The caller chooses its `right`, if it has one."""
+        """A trade that has these inputs. The caller chooses its `right`."""
+
+    def point(self, trade: Values) -> Array:
+        inputs = {name: each.low.copy() for name, each in self.problem.box.inputs.items() if each.fixed}
+        inputs |= {name: trade[name] for name in self.others} | dict(self.inputs(trade))
+        return flat(self.problem.box.inputs, inputs)
 
     def forward(self, trade: Values) -> Array | None:
-        """The mean of what the payoff reads, if implied vols are quoted on it."""
+        """The mean of what the payoff reads, if Black's implied vol is quoted on it."""
         return None
 
-    def lacks_noise(self, terms: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Which of many trades have no volatility. Each term is `[trades, its columns]`."""
-        return (terms["vol"] == 0).all(axis=1)
+    def other_vol(self, trade: Values, price: Array) -> Array | float:
+        """The implied vol, where there is no `forward`."""
+        return jnp.nan
+
+    def faults(self, trades: Many) -> Iterator[tuple[np.ndarray, str]]:
+        """Which trades have terms that contradict each other, and how."""
+        return iter(())
+
+    def is_certain(self, trades: Many) -> np.ndarray:
+        """Which trades need no model, as those with no time or no volatility left."""
+        return (trades["maturity"] == 0) | (trades["vol"] == 0).reshape(len(trades["vol"]), -1).all(axis=1)
 
     def certain_gain(self, trade: Values) -> Array:
-        """What exercise would pay, even if less than 0, when no time or no volatility is left."""
+        """What exercise would pay such a trade, even if less than 0. Where this is 0, it has no Greeks."""
         return trade["right"] * (self.forward(trade) - trade["strike"])
 
     def certain_price(self, trade: Values) -> Array:
@@ -80,9 +120,11 @@ class Product(ABC):
         return {**trade, "maturity": trade["maturity"] - time}, 1.0
 
 
-def point_of(box: Box, inputs: Values) -> Array:
-    parts = [jnp.broadcast_to(inputs[name], input.shape).ravel() for name, input in box.inputs.items()]
-    return jnp.concatenate(parts, dtype=float)
+def flat(layout: Mapping[str, Any], values: Values) -> Array:
+    """One vector of the values, in the order and shapes of a box's inputs."""
+    return jnp.concatenate(
+        [jnp.broadcast_to(values[name], each.shape).ravel() for name, each in layout.items()], dtype=float
+    )
 
 
 def discount(trade: Values) -> Array:

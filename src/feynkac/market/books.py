@@ -1,0 +1,185 @@
+"""A book of mixed products: each trade's price and Greeks, and their totals for each underlying."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from feynkac.arrays import as_floats
+from feynkac.display import Block, Displayed
+from feynkac.errors import FeynkacError, suggest
+from feynkac.frames import Table, as_mapping
+from feynkac.market.curves import Curve, names_of
+from feynkac.market.day import Day
+from feynkac.market.pricing import fuller_model, price, shipped_model
+from feynkac.market.products import product_for
+from feynkac.market.terms import Place, Term, as_cells, by_index, is_blank, or_else, plain_word, read_words
+from feynkac.model.model import Model, Outside, shipped_models
+from feynkac.names import columns_named, match_names
+
+AMOUNTS = ("quantity", "qty", "multiplier")
+OWN = ("product", "side", "underlying", "currency", *AMOUNTS)
+"""The columns that a book has beside its products' terms."""
+
+_SIDE = Term("side", -1, 1, words={"buy": 1, "long": 1, "b": 1, "sell": -1, "short": -1, "s": -1}, default=1.0)
+_LIKE_SIDE = r"direction|position|(buy|long|b)\W*(sell|short|s)"
+_SYNONYMS = {"vanilla": "black-scholes", "european": "black-scholes"}
+_BY_ASSET, _OF_TRADE = ("delta", "gamma", "vega"), ("time_decay", "rate_sensitivity", "model_error")
+_TOTALS = ("trades", "value", *_BY_ASSET, *_OF_TRADE)
+
+
+@dataclass(frozen=True)
+class Book(Displayed):
+    trades: dict[str, np.ndarray]
+    """For each row: the results of `price` for one unit, NaN where its product has none, and its whole `value`."""
+    totals: dict[str, np.ndarray]
+    """For each `underlying`, the sums over its positions. `model_error` adds up as if no errors cancelled."""
+
+    def blocks(self) -> list[Block]:
+        cells = [
+            [str(cell) if isinstance(cell, str) else f"{cell:,.7g}" for cell in column]
+            for column in self.totals.values()
+        ]
+        return [[list(self.totals), *map(list, zip(*cells, strict=True))]]
+
+
+def book(
+    table: Table,
+    /,
+    models: Mapping[str, Model] | None = None,
+    *,
+    as_of: str | date | None = None,
+    curve: Curve | Table = None,
+    outside: Outside = "error",
+    place: Place = by_index,
+    **terms: Any,
+) -> Book:
+    """Value trades whose column `product` names a shipped model, or one of `models`.
+
+    Each has a `quantity`, which is negative if it is sold, and an `underlying`. Cells that a trade's product has no use
+    for stay empty. The other options are those of `price`, and `terms` serve each product that has them.
+    """
+    table = {label: _one_for_each(column) for label, column in as_mapping(table).items()}
+    own = columns_named(table, OWN)
+    if "product" not in own or own.keys().isdisjoint(AMOUNTS[:2]):
+        raise FeynkacError("a book needs the columns product and quantity")
+    count = len(own["product"])
+    if any(len(column) not in (1, count) for column in table.values()):
+        raise FeynkacError("the table's columns must be lists of one length")
+    table = {label: np.broadcast_to(column, (count, *column.shape[1:])) for label, column in table.items()}
+    sizes, day, used = _sizes(table, place), Day.of(as_of, curve, None), set[str]()
+    results: dict[str, np.ndarray] = defaultdict(lambda: np.full(count, np.nan))
+    for model, rows in models_of(own["product"], models or {}, place):
+
+        def in_book(row: int, rows: np.ndarray = rows) -> str:
+            return place(int(rows[row]))
+
+        columns = _columns_of(table, rows)
+        product = product_for((fuller_model(model.problem, [*columns, *terms]) or model).problem)
+        _check_filled(columns, product.terms.terms, {"maturity", "rate"} if day.curve or day.as_of else set(), in_book)
+        given = {name: value for name, value in terms.items() if name in product.terms.box.positions}
+        used |= given.keys()
+        try:
+            found = price(model, columns, outside=outside, as_of=day.as_of, curve=day.curve, place=in_book, **given)
+        except FeynkacError as error:
+            if str(error).startswith(tuple(map(in_book, range(len(rows))))):
+                raise
+            raise FeynkacError(f"{in_book(0)}, with the other trades of its product: {error}") from error
+        for name, column in found.items():
+            results[name][rows] = column
+    if unused := sorted(terms.keys() - used):
+        raise FeynkacError(f"no product in this book has the term {unused[0]}")
+    trades = {"price": results["price"], "value": sizes * results["price"], **results}
+    return Book(trades, _totals(table, trades, sizes))
+
+
+def models_of(products: Any, models: Mapping[str, Model], place: Place) -> list[tuple[Model, np.ndarray]]:
+    """Each model that a column of products names, with its rows."""
+    cells = list(map(str, as_cells(products).flat))
+    shipped = {plain_word(word): name for word, name in ({n: n for n in shipped_models()} | _SYNONYMS).items()}
+    given = {plain_word(name): model for name, model in models.items()}
+    words, found = np.array([*map({cell: plain_word(cell) for cell in set(cells)}.get, cells)]), []
+    for word in dict.fromkeys(words):
+        rows = np.flatnonzero(words == word)
+        if word not in given and word not in shipped:
+            cell = cells[rows[0]].strip()[:40]
+            raise FeynkacError(
+                f"{place(int(rows[0]))}: there is no model for the product {cell!r}; give one with --model NAME=FILE, "
+                f"or use another name: {suggest(cell, [*models, *shipped_models()])}"
+            )
+        found.append((given.get(word) or shipped_model(shipped[word]), rows))
+    return found
+
+
+def _one_for_each(column: Any) -> np.ndarray:
+    array = np.asarray(column)
+    return np.atleast_1d(array if array.dtype.kind in "fiuM" and not np.ma.isMaskedArray(column) else as_cells(column))
+
+
+def _sizes(table: dict[Any, np.ndarray], place: Place) -> np.ndarray:
+    """The signed number of units in each trade."""
+    own = columns_named(table, OWN)
+    for label in table:
+        if "side" not in own and re.fullmatch(_LIKE_SIDE, str(label).strip().casefold()):
+            own["side"] = table[label]
+    name = "quantity" if "quantity" in own else "qty"
+    quantity = as_floats(name, or_else(own[name], np.nan))
+    multiplier = as_floats("multiplier", or_else(own.get("multiplier", 1.0), 1.0))
+    side = read_words(_SIDE, own.get("side", "buy"), place)
+    faults = {
+        f"{name} is empty; write 0 for a trade that is not held": ~np.isfinite(quantity),
+        f"{name} is negative and the side is sell; state a sale by one of them": (quantity < 0) & (side < 0),
+        "multiplier must be above 0": ~(multiplier > 0),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise FeynkacError(f"{place(int(rows.argmax()))}: {fault}")
+    return quantity * multiplier * side
+
+
+def _columns_of(table: dict[Any, np.ndarray], rows: np.ndarray) -> dict[Any, np.ndarray]:
+    """Those that say anything of these trades' terms."""
+    names = match_names(table, [name for name in OWN if name != "underlying"])
+    columns = {label: column[rows] for (label, column), name in zip(table.items(), names, strict=True) if not name}
+    return {label: column for label, column in columns.items() if not _empty(column).all()}
+
+
+def _empty(column: np.ndarray) -> np.ndarray:
+    return np.isnan(column) if column.dtype.kind in "fiuM" else np.vectorize(is_blank, [bool])(column)
+
+
+def _check_filled(columns: dict[Any, np.ndarray], terms: Mapping[str, Term], excused: set[str], place: Place) -> None:
+    needed = [name for name, term in terms.items() if term.blank is None and name not in excused]
+    for name, column in columns_named(columns, needed).items():
+        if (empty := _empty(column).reshape(len(column), -1).any(axis=1)).any():
+            raise FeynkacError(f"{place(int(empty.argmax()))}: {name} is empty")
+
+
+def _totals(table: dict[Any, np.ndarray], trades: dict[str, np.ndarray], sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """A trade on several assets gives each its own delta, gamma and vega, and the rest to a row of their names."""
+    ends = [name.removeprefix("delta") for name in trades if name.startswith("delta_")]
+    given = columns_named(table, ["currency", *(f"underlying{end}" for end in ("", *ends))])
+    names = {end: names_of(given.get(f"underlying{end}", [""] * len(sizes))) for end in ("", *ends)}
+    currencies = names_of(given.get("currency", [""] * len(sizes)))
+    sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_TOTALS, 0.0))
+    for row, size in enumerate(sizes):
+        own = [end for end in ends if not np.isnan(trades[f"delta{end}"][row])]
+        whole = names[""][row] or "+".join(filter(None, (names[end][row] for end in own)))
+        total = sums[whole, currencies[row]]
+        total["trades"] += 1
+        # A trade that is not held adds nothing, even if it has no price.
+        for name in ("price", *_OF_TRADE) if size else ():
+            total["value" if name == "price" else name] += (abs(size) if name == "model_error" else size) * trades[
+                name
+            ][row]
+        for end in (own or [""]) if size else ():
+            total = sums[(names[end][row] or f"{whole} asset {end[1:]}".strip()) if end else whole, currencies[row]]
+            for name in _BY_ASSET:
+                total[name] += size * (trades[name + end][row] if name + end in trades else np.nan)
+    keys = {"underlying": np.array([key[0] for key in sums], object)}
+    keys |= {"currency": np.array([key[1] for key in sums], object)} if "currency" in given else {}
+    return keys | {name: np.array([total[name] for total in sums.values()]) for name in _TOTALS}

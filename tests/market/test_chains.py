@@ -1,0 +1,172 @@
+"""Chains as people download them: American ones, those of yfinance and Deribit, and fits that are kept."""
+
+import json
+from datetime import UTC, date, datetime
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pricers
+import pytest
+
+import feynkac
+from feynkac import FeynkacError, market
+
+TODAY, EXPIRIES = date(2025, 3, 3), (date(2025, 3, 21), date(2025, 9, 19), date(2027, 6, 17))
+SPOT, RATE, DIVIDEND = 200.0, 0.045, 0.01
+shipped = cache(feynkac.load_model)
+
+
+def smile(strike):
+    return 0.3 - 0.15 * np.log(strike / SPOT)
+
+
+@cache
+def yahoo(root="XYZ", pricer=pricers.american):
+    rows = []
+    for expiry in EXPIRIES:
+        maturity = (expiry - TODAY).days / 365
+        for right in ("call", "put"):
+            for strike in np.unique((SPOT * np.exp(0.3 * maturity**0.5 * np.linspace(-1.5, 1.5, 13))).round()):
+                mid = pricer(right, SPOT, strike, maturity, RATE, DIVIDEND, smile(strike))
+                symbol = f"{root}{expiry:%y%m%d}{right[0].upper()}{int(1000 * strike):08}"
+                rows.append(
+                    [
+                        symbol,
+                        "2025-03-03 21:00:00+00:00",
+                        strike,
+                        round(mid, 2),
+                        round(mid - 0.03, 2),
+                        round(mid + 0.03, 2),
+                    ]
+                )
+    frame = pd.DataFrame(rows, columns=["contractSymbol", "lastTradeDate", "strike", "lastPrice", "bid", "ask"])
+    frame.loc[3, "lastTradeDate"] = "2024-11-12 15:02:11+00:00"
+    return frame.assign(volume=np.nan, impliedVolatility=1e-5, inTheMoney=False, contractSize="REGULAR", currency="USD")
+
+
+def assert_right(quotes, count=39):
+    assert len(quotes) == count
+    assert quotes.forward == pytest.approx(SPOT * np.exp((RATE - DIVIDEND) * quotes.maturity), rel=1e-3)
+    assert quotes.discount == pytest.approx(np.exp(-RATE * quotes.maturity), abs=3e-3)
+    assert quotes.implied_vol == pytest.approx(smile(quotes.strike), abs=2e-3)
+
+
+def test_yfinance_files_of_calls_and_of_puts_give_european_vols(tmp_path):
+    calls = yahoo()["contractSymbol"].str[9] == "C"
+    yahoo()[calls].to_csv(tmp_path / "calls.csv")
+    yahoo()[~calls].to_csv(tmp_path / "puts.csv", sep=";", decimal=",")
+    quotes = feynkac.read_quotes(tmp_path / "calls.csv", tmp_path / "puts.csv")
+    assert_right(quotes)
+    assert np.unique(quotes.maturity * 365) == pytest.approx([(expiry - TODAY).days for expiry in EXPIRIES])
+    assert "The quotes are American" in quotes.notes[1]
+    with pytest.raises(AssertionError):
+        assert_right(market.Quotes.from_table(yahoo(), exercise="european"))
+
+
+def test_one_right_alone_needs_the_spot_and_the_rate():
+    puts = yahoo()[yahoo()["contractSymbol"].str[9] == "P"]
+    with pytest.raises(FeynkacError, match="state the spot and the rate"):
+        market.fit(shipped("black-scholes"), puts)
+    quotes = market.Quotes.from_table(puts, spot=SPOT, rate=RATE, dividend=DIVIDEND)
+    assert len(quotes) > 30
+    assert quotes.implied_vol == pytest.approx(smile(quotes.strike), abs=4e-3)
+
+
+def test_without_bids_the_last_prices_of_the_day_serve():
+    quotes = market.Quotes.from_table(yahoo("SPXW", pricers.european).assign(bid=0.0, ask=0.0))
+    assert_right(quotes)
+    assert "earlier day" in quotes.dropped[3].reason
+    assert not any("American" in note for note in quotes.notes)
+
+
+def test_a_stale_pair_does_not_move_an_american_forward():
+    stale = yahoo().copy()
+    stale.loc[[30, 56], ["bid", "ask"]] += 4
+    assert_right(market.Quotes.from_table(stale))
+
+
+def deribit(coin="BTC", forward=90_000.0):
+    moment, rows = (
+        datetime(2025, 3, 8, 14, tzinfo=UTC),
+        [{"instrument_name": f"{coin}-PERPETUAL", "mark_price": forward}],
+    )
+    for name, expiry in {"9MAR25": datetime(2025, 3, 9, 8), "27JUN25": datetime(2025, 6, 27, 8)}.items():
+        maturity = (expiry.replace(tzinfo=UTC) - moment).total_seconds() / (365 * 86_400)
+        for strike in forward * np.array([0.98, 1, 1.025]):
+            for right in ("call", "put"):
+                mark = pricers.european(right, forward, strike, maturity, 0, 0, 0.6) / (1 if "_" in coin else forward)
+                sides = {"bid_price": 0.98 * mark if strike != forward else None, "ask_price": 1.02 * mark}
+                name_of = f"{coin}-{name}-{strike:g}-{right[0].upper()}".replace(".", "d")
+                rows.append({"instrument_name": name_of, "mark_iv": 60.0, "mark_price": mark, **sides})
+                rows[-1] |= {"underlying_price": forward, "creation_timestamp": int(1000 * moment.timestamp())}
+    return rows
+
+
+@pytest.mark.parametrize(("coin", "forward"), [("BTC", 90_000.0), ("XRP_USDC", 2.5)])
+def test_deribits_vols_and_prices_agree_as_json_and_as_a_table(tmp_path, coin, forward):
+    (tmp_path / "answer.json").write_text(json.dumps({"jsonrpc": "2.0", "result": deribit(coin, forward)}))
+    frame = pd.DataFrame(deribit(coin, forward))
+    frame.drop(columns=["mark_iv", "bid_price", "ask_price"]).to_csv(tmp_path / "marks.csv")
+    by_vols, by_prices = (feynkac.read_quotes(tmp_path / name) for name in ("answer.json", "marks.csv"))
+    assert by_vols.maturity.min() * 365 * 24 == pytest.approx(18)
+    assert np.concatenate([by_vols.implied_vol, by_prices.implied_vol]) == pytest.approx(0.6, abs=1e-6)
+    assert by_vols.dropped[0].reason == "it is no option"
+    result = market.fit(shipped("black-scholes"), frame, check=False)
+    assert result.within_spreads == result.with_spreads == 4
+    with pytest.raises(FeynkacError, match="give --as-of"):
+        market.Quotes.from_table(frame.drop(columns="creation_timestamp"))
+    assert market.Quotes.from_table(frame, as_of="2025-03-08 14:00").maturity.tolist() == by_vols.maturity.tolist()
+
+
+def test_a_real_deribit_mark_price_gives_its_mark_iv():
+    row = {"instrument_name": ["BTC-7FEB25-106000-P"], "underlying_price": [98763.21], "mark_price": [0.1042716]}
+    found = market.Quotes.from_table(row | {"creation_timestamp": [1737074222663]})
+    assert found.implied_vol == pytest.approx(0.6086, abs=2e-4)
+
+
+def flat_quotes(count=40):
+    strikes = np.linspace(80, 120, count)
+    return {"strike": strikes, "maturity": 1.0, "forward": 100.0, "implied_vol": np.full(count, 0.2)}
+
+
+def test_a_whole_stretch_of_stale_quotes_is_dropped():
+    table = flat_quotes()
+    table["implied_vol"][:6] = 0.45
+    result = market.fit(shipped("black-scholes"), table, check=False)
+    assert result.parameters["vol"].value == pytest.approx(0.2, abs=1e-5)
+    assert sorted(each.place for each in result.dropped) == [f"row {row}" for row in range(6)]
+
+
+def test_weighing_by_spread_follows_the_tight_quotes():
+    table = flat_quotes()
+    table["implied_vol"][20:] = 0.21
+    half = np.repeat([0.002, 0.02], 20)
+    table |= {"bid_vol": table["implied_vol"] - half, "ask_vol": table["implied_vol"] + half}
+    equal, weighed = (
+        market.fit(shipped("black-scholes"), table, weigh=how, check=False) for how in ("equal", "spread")
+    )
+    assert (equal.within_spreads, weighed.within_spreads) == (20, 40)
+    assert weighed.parameters["vol"].value == pytest.approx(0.2001, abs=5e-5)
+    assert "40 of 40 fitted prices lie within their spreads" in str(weighed)
+
+
+def test_a_saved_fit_prices_trades_and_starts_the_next_one(run, tmp_path):
+    truth = {"v0": 0.04, "kappa": 2.0, "theta": 0.06, "xi": 0.8, "rho": -0.7}
+
+    def price(right, spot, strike, maturity, rate, dividend, _=None):
+        return pricers.heston(right, spot, strike, maturity, rate, dividend, **truth)
+
+    yahoo("SPXW", price).to_csv(tmp_path / "chain.csv")
+    fit = "market", "fit", "heston", "chain.csv", "--no-check", "--within", "0.3", "--at", "kappa=2"
+    assert "fitted prices lie within" in run(*fit, "--save", "fit.json").out
+    at = "--at", "right=put", "--at", "strike=190", "--at", "maturity=1"
+    for spot in ((), ("--at", "spot=200")):
+        (row,) = run("market", "price", "heston", "--fit", "fit.json", *at, *spot, "--no-greeks").rows
+        assert float(row["price"]) == pytest.approx(price("put", SPOT, 190, 1, RATE, DIVIDEND), abs=0.05)
+    again, saved = json.loads(run(*fit, "--start", "fit.json", "--json").out), market.load_fit(tmp_path / "fit.json")
+    assert {name: each["value"] for name, each in again["parameters"].items()} | again["held"] == pytest.approx(
+        saved.terms, rel=1e-3
+    )
+    assert "the fit is of heston" in run("market", "price", "black-scholes", "--fit", "fit.json", *at).err
+    assert "not a saved fit" in run("market", "price", "heston", "--fit", "chain.csv", *at).err
