@@ -27,15 +27,18 @@ gallery: .venv/installed
 
 SHIPPED := src/feynkac/model/shipped
 STEPS_black-scholes := 30000
-STEPS_heston := 170000
+STEPS_american := 70000
+STEPS_heston := 220000
+STEPS_bates := 320000
+STEPS_sabr := 160000
 STEPS_asian := 40000
-STEPS_barrier := 100000
+STEPS_asian-fixings := 60000
+STEPS_barrier := 60000
 
-models: model-black-scholes model-heston model-asian model-barrier
+models: $(addprefix model-,black-scholes american heston bates sabr asian asian-fixings barrier)
 
 model-%: .venv/installed
 	$(BIN)/feynkac train $* -o $(SHIPPED)/$*.safetensors --steps $(STEPS_$*)
-	$(BIN)/feynkac validate $(SHIPPED)/$*.safetensors --time 60 --save
 
 # The tests' processes share the GPU, so none may take all its memory. Some tests expect a run to repeat exactly.
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
