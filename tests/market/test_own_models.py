@@ -8,6 +8,7 @@ import pricers
 import pytest
 import smile_solutions
 import smiles
+import tomlkit
 
 import feynkac
 from feynkac import FeynkacError, market
@@ -122,6 +123,11 @@ def test_an_edited_copy_is_known_by_its_tag_and_its_new_input_is_a_term(tmp_path
     (path := tmp_path / "copy.toml").write_text(text.replace("[definitions]", "more = [0, 1]\n[definitions]"))
     found = market.simulate(feynkac.load_problem(path), **TRADE, vol=0.2, more=0.1)
     assert abs(found["price"] - pricers.european(**TRADE, vol=0.3)) < 5 * found["stderr"] < 1
+    barrier = feynkac.load_problem("barrier").to_dict()
+    barrier["parameters"]["skew"] = [0, 1]
+    path.write_text(tomlkit.dumps(barrier))
+    with pytest.raises(FeynkacError, match="barrier rests on Black and Scholes's model"):
+        market.simulate(feynkac.load_problem(path), **TRADE)
     path.write_text(text.replace("more", "0").replace('product = "black-scholes"', 'product = "barrier"'))
     with pytest.raises(FeynkacError, match="barrier needs the inputs"):
         product_for(feynkac.load_problem(path))

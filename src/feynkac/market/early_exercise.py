@@ -14,11 +14,16 @@ from feynkac.market.pricing import shipped_model
 
 # A search for a vol gains about a digit in each round, and less where the option is deep in the money.
 _ROUNDS_OUT_OF_THE_MONEY, _ROUNDS = 3, 12
+# As a share of the European option's.
+_LEAST_VEGA = 0.25
 _STEPS = 12
 # Pairs count within this share of the forward, or else as many of the nearest.
 _NEAR, _FEWEST_PAIRS = 0.25, 5
 # Short maturities say next to nothing of the rate. It then stays near this guess, give or take this much.
 _USUAL_RATE, _RATE_DOUBT = 0.03, 0.03
+# Dividends are not negative, so a forward is at most the spot with its interest. It may seem so by this share. If by
+# much more, the spot is stale.
+_SPOT_DOUBT = 5e-4
 # As a share of the strike, the least that a pair is taken to be off by.
 _LEAST_NOISE = 3e-5
 
@@ -55,8 +60,11 @@ def european_prices(options: Options, prices: np.ndarray, rounds: int = _ROUNDS)
         vols, before = _vols(options, prices - premiums), vols
         if not (np.abs(vols - before) > 1e-5).any():
             break
-    settled = (np.abs(vols - before) < 1e-3) | (rounds < _ROUNDS)
-    return np.where(settled & np.isfinite(vols), prices - premiums, np.nan)
+    if rounds == _ROUNDS:
+        black_fall = _black(options, vols) - _black(options, 0.95 * vols)
+        fall = black_fall + premiums - _premiums(options, 0.95 * vols)
+        vols = np.where((np.abs(vols - before) < 1e-3) & (fall >= _LEAST_VEGA * black_fall), vols, np.nan)
+    return np.where(np.isfinite(vols), prices - premiums, np.nan)
 
 
 def implied_carry(
@@ -103,6 +111,11 @@ def implied_carry(
         )
         gradient = np.array([totals(weights * slope * here) for slope in slopes]).T
         gradient[:, 1] += (state[1] - _USUAL_RATE) * _RATE_DOUBT**-2 * (not rate_is_known)
+        excess = np.nan_to_num(state[0] - np.log(options.spot[firsts]) - state[1] * maturity) / _SPOT_DOUBT
+        pull = (excess > 0) * (not rate_is_known) / (1 + (excess / 4) ** 2) ** 2
+        along = np.column_stack([np.ones(count), -maturity]) / _SPOT_DOUBT
+        curvature = curvature + pull[:, None, None] * along[:, :, None] * along[:, None, :]
+        gradient += (pull * excess)[:, None] * along
         step = np.linalg.solve(curvature, -gradient[..., None])[..., 0].T
         step /= np.maximum(np.abs(step[1]) / 0.02, 1)
         state = state + step

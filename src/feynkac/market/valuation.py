@@ -58,6 +58,7 @@ def _value(desk: Desk, model: Model, greeks: bool, wings: bool, weights: Weights
     trade = desk.terms.box.unpack(flat)
     slopes, (point, value) = differentiate(product, price, trade) if greeks else ([], price(trade)[1])
     settled = desk.settled(flat, value, 0.0)
+    slopes = product.refined(trade, settled["price"], slopes) if greeks else slopes
     if greeks and product.blacks_vega:
         shift = settled["unit"] * vega(settled["log_strike"], settled["implied_vol"], trade["maturity"], jnp)
         slopes = [jnp.hstack(slopes).at[2].set(jnp.nan_to_num(shift))]

@@ -19,6 +19,7 @@ class American(Product):
         **{name: name for name in ("call", "vol", "rate", "dividend")},
     }
     strike_input = "x"
+    lognormal = True
     features = NOT_AMERICAN
 
     def list_terms(self) -> list[Term]:

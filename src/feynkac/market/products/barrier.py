@@ -27,6 +27,7 @@ class Barrier(Product):
         **{name: name for name in ("vol", "rate", "dividend", "call")},
         "cash": "-rebate / spot",
     }
+    lognormal = True
     features = (
         *kinds.NOT_EUROPEAN,
         *kinds.NOT_ONE_ASSET,
@@ -65,6 +66,13 @@ class Barrier(Product):
         rebate = jnp.where(knock_in, -inputs["cash"], inputs["rebate"])
         trade = {**inputs, "spot": 1.0, "maturity": inputs["t"], "barrier_type": kind, "rebate": rebate}
         return trade | dict.fromkeys(_HITS, 0.0)
+
+    def refined(self, trade: Values, price: Array, greeks: list[Array]) -> list[Array]:
+        """The PDE gives gamma from first derivatives. Near the barrier these are far better than the second one."""
+        delta, _, vega, decay, by_rate = jnp.hstack(greeks)
+        spot, rate = trade["spot"], trade["rate"]
+        gamma = 2 * (rate * price - (rate - trade["dividend"]) * spot * delta - decay) / (trade["vol"] * spot) ** 2
+        return [delta, gamma, vega, decay, by_rate]
 
     def is_certain(self, trades: Many) -> np.ndarray:
         return super().is_certain(trades) | _hit_before(trades) | _beyond(trades)

@@ -48,6 +48,8 @@ class Product(ABC):
     """A shipped model that takes over where trades have any of some further terms."""
     blacks_vega: ClassVar[bool] = False
     """Whether vega is for a shift of the implied vol, as there is no one vol among the terms."""
+    lognormal: ClassVar[bool] = False
+    """Whether its bounds or parities hold only under Black and Scholes's model."""
     least_time_value: ClassVar[float] = 1e-7
     """As a share of the forward. Below it the model says nothing of the implied vol."""
 
@@ -57,6 +59,11 @@ class Product(ABC):
             raise FeynkacError(f"market.product: {self.name} needs the inputs {abridge(sorted(missing))}")
         self.option: Option | None = problem.task.option
         self.others = [name for name, each in inputs.items() if name not in self.meanings and not each.fixed]
+        if self.lognormal and (self.others or problem.equation.events):
+            raise FeynkacError(
+                f"market.product: {self.name} rests on Black and Scholes's model, so it can have no further inputs or "
+                "events; remove [market], and use eval"
+            )
         terms = {term.name: term for term in self.list_terms()}
         for name in self.others:
             term = terms.setdefault(name, any_number(name, inputs[name].low.size if inputs[name].shape else 0))
@@ -95,6 +102,10 @@ class Product(ABC):
     def other_vol(self, trade: Values, price: Array) -> Array | float:
         """The implied vol, where there is no `forward`."""
         return jnp.nan
+
+    def refined(self, trade: Values, price: Array, greeks: list[Array]) -> list[Array]:
+        """The Greeks, with any that the product knows a better way to."""
+        return greeks
 
     def faults(self, trades: Many) -> Iterator[tuple[np.ndarray, str]]:
         """Which trades have terms that contradict each other, and how."""
