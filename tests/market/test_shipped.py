@@ -97,8 +97,9 @@ def test_a_sabr_fit_prices_its_own_quotes_again_at_any_forward(at):
     ]
     table = {"strike": forward * np.tile(strikes, 2), "maturity": np.repeat([0.5, 2], 7)}
     result = market.fit(
-        shipped("sabr"), table | {"forward": forward, "implied_vol": np.ravel(vols)}, at=at, check=False
+        shipped("sabr"), table | {"forward": forward, "implied_vol": np.ravel(vols)}, at=at, check=bool(at)
     )
+    assert not at or max(each.stderr / abs(each.value) for each in result.parameters.values()) < 0.05
     alpha = 0.2 * (forward**0.5 if at else 1)
     assert result.parameters["alpha"].value == pytest.approx(alpha, rel=0.02)
     again = market.price(shipped("sabr"), table, right="call", fit=result, greeks=False)["implied_vol"]
