@@ -196,3 +196,9 @@ def test_a_book_of_mixed_products_gives_totals_for_each_underlying(run, tmp_path
 )
 def test_a_books_faults_are_named_by_their_row(run, old, new, message):
     assert message in run("market", "book", "-", "--as-of", "2025-10-01", stdin=BOOK.replace(old, new).encode()).err
+
+
+def test_an_underlying_is_one_however_its_letters_are_encoded():
+    names = ["Nestl\u00e9", "NESTLE\u0301 "]
+    totals = market.book(TRADE | {"product": ["vanilla"] * 2, "quantity": [1, 2], "underlying": names}).totals
+    assert totals["trades"].tolist() == [2]

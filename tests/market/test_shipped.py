@@ -59,7 +59,7 @@ def test_the_american_model_refuses_other_exercise(label, cell):
 
 @pytest.mark.parametrize(("name", "points"), [("heston", 0.02), ("bates", 0.05)])
 def test_vols_match_a_fourier_integral_over_the_whole_box(name, points):
-    assert 100 * np.abs(smiles.fourier_errors(name, 250, np.random.default_rng(5))).mean() < points
+    assert 100 * np.abs(smiles.fourier_errors(name, 1500, np.random.default_rng(5))).mean() < points
 
 
 def test_the_fourier_integral_matches_quantlib_and_a_published_bates_price():
@@ -99,7 +99,9 @@ def test_a_sabr_fit_prices_its_own_quotes_again_at_any_forward(at):
     result = market.fit(
         shipped("sabr"), table | {"forward": forward, "implied_vol": np.ravel(vols)}, at=at, check=bool(at)
     )
-    assert not at or max(each.stderr / abs(each.value) for each in result.parameters.values()) < 0.05
+    if at:
+        assert not result.unidentifiable
+        assert abs(result.parameters["nu"].value - 0.7) < 2 * result.parameters["nu"].stderr < 0.35
     alpha = 0.2 * (forward**0.5 if at else 1)
     assert result.parameters["alpha"].value == pytest.approx(alpha, rel=0.02)
     again = market.price(shipped("sabr"), table, right="call", fit=result, greeks=False)["implied_vol"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -72,4 +73,5 @@ class Curve:
 
 def names_of(column: Any) -> np.ndarray:
     cells = as_cells(column)
-    return np.array(["" if is_blank(cell) else str(cell).strip().upper() for cell in cells.flat]).reshape(cells.shape)
+    names = ["" if is_blank(cell) else normalize("NFKC", str(cell)).strip().upper() for cell in cells.flat]
+    return np.array(names).reshape(cells.shape)
