@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without bytecode, each of the tests' many processes would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: browser demo gallery gpu-check models test test-lowest
 

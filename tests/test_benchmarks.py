@@ -2,11 +2,14 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from feynkac.hardware import quick_options
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -18,7 +21,10 @@ def folder(tmp_path_factory):
 
 def launch(folder, script, *arguments):
     words = [sys.executable, BENCHMARKS / f"{script}.py", *arguments]
-    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
+    # Runs this short spend most of their time compiling.
+    options = quick_options() | {"xla_backend_optimization_level": 1}
+    environment = os.environ | {"XLA_FLAGS": " ".join(f"--{name}={value}".lower() for name, value in options.items())}
+    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return {result["name"]: result for result in map(json.loads, done.stdout.splitlines())}
 
@@ -32,7 +38,7 @@ def launch(folder, script, *arguments):
         ("markets fit_speed", "made-up speed", "quantlib_ratio"),
         ("smiles sabr", "sabr", "mean"),
         ("equations absorbing-wall --parts trained,simulate", "absorbing-wall, simulate", "coverage"),
-        ("uses", "calibration speed", "ratio"),
+        ("uses calibration", "calibration speed", "ratio"),
         ("engine call", "call", "labels_a_second"),
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
         ("nonlinear against-quantlib", "quantlib, 2048 paths, order 2", "rms_error"),

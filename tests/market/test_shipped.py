@@ -97,11 +97,11 @@ def test_a_sabr_fit_prices_its_own_quotes_again_at_any_forward(at):
     ]
     table = {"strike": forward * np.tile(strikes, 2), "maturity": np.repeat([0.5, 2], 7)}
     result = market.fit(
-        shipped("sabr"), table | {"forward": forward, "implied_vol": np.ravel(vols)}, at=at, check=bool(at)
+        shipped("sabr"), table | {"forward": forward, "implied_vol": np.ravel(vols)}, at=at, check=False
     )
     if at:
         assert not result.unidentifiable
-        assert abs(result.parameters["nu"].value - 0.7) < 2 * result.parameters["nu"].stderr < 0.35
+        assert abs(result.parameters["nu"].value - 0.7) < 2 * result.parameters["nu"].stderr < 0.1
     alpha = 0.2 * (forward**0.5 if at else 1)
     assert result.parameters["alpha"].value == pytest.approx(alpha, rel=0.02)
     again = market.price(shipped("sabr"), table, right="call", fit=result, greeks=False)["implied_vol"]

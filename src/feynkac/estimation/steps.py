@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,8 +50,14 @@ def replicated(
     )
 
 
-def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator) -> Steps:
-    """The fewest steps whose bias on these points is within the tolerance."""
+def choose_steps(
+    simulator: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator, until_hidden: bool = False
+) -> Steps:
+    """The fewest steps whose bias on these points is within the tolerance.
+
+    With `until_hidden`, steps whose bias is lost in the noise will do too. That is for a caller that measures the bias
+    itself, and would pay for more steps with more noise.
+    """
     if simulator.unbiased:
         return Steps(int(simulator.timetable.fewest_steps(points).max()), 0.0)
     needed = resolution(simulator, points)
@@ -69,11 +76,13 @@ def choose_steps(simulator: Simulator, points: np.ndarray, tolerance: Tolerance,
         counts = np.arange(max(fewest, count // 2 + 1), MAX_STEPS + 1)
         biases = gap / (1 - 2**-order) * (count / counts) ** order
         enough = biases <= trial.scale * tolerance(counts, trial.noise)
+        if until_hidden and trial.hides_gap:
+            enough |= counts >= count
         best = int(enough.argmax()) if enough.any() else -1
         # Look closer while that can still teach something: the order, or whether a long extrapolation holds.
         extrapolated = counts[best] > (count if before is None else 4 * count)
         unsure = extrapolated and gap > (1 if before is None else 2) * doubt
-        hopeless = biases[best] > _HOPELESS * trial.scale
+        hopeless = not enough.any() and biases[best] > _HOPELESS * trial.scale
         if count < MAX_STEPS and (unsure or hopeless):
             count, before = min(2 * count, MAX_STEPS), gap
             continue
@@ -111,10 +120,19 @@ class _Trial:
     def worst(self) -> int:
         return int(np.abs(self._means[0] - self._means[1]).mean(axis=0).argmax())
 
+    @cached_property
+    def _gap_and_doubt(self) -> tuple[float, float]:
+        return StepBias.of(self._means, 2, order=1).pooled_gap(SHARING)
+
+    @property
+    def hides_gap(self) -> bool:
+        gap, doubt = self._gap_and_doubt
+        return gap <= doubt
+
     def gap_and_order(self, before: float | None, order: float) -> tuple[float, float, float]:
         """The RMS gap, the least that would show, and the order that follows from the last trial's gap."""
-        gap, doubt = StepBias.of(self._means, 2, order).pooled_gap(SHARING)
-        if gap <= doubt:
+        gap, doubt = self._gap_and_doubt
+        if self.hides_gap:
             # All that is known is a bound, which falls at the order so far.
             return min(math.hypot(gap, doubt), math.inf if before is None else before / 2**order), doubt, order
         return gap, doubt, order if before is None else _order_seen(before, gap, doubt, order)

@@ -8,7 +8,6 @@ import numpy as np
 
 from feynkac.analysis.calibration import default_starts, judge
 from feynkac.analysis.fitting import Fit
-from feynkac.arrays import rms
 from feynkac.errors import FeynkacError, suggest
 from feynkac.frames import Table
 from feynkac.market.outliers import Outlier, bad_quotes, far_from_fit
@@ -28,7 +27,6 @@ _MOST_BAD, _MOST_ROUNDS = 0.2, 50
 _MOST_NAMED_DROPPED, _MOST_NAMED = 10, 3
 # A spread counts as no less than this share of the median one, so that no locked quote decides the fit.
 _LEAST_SPREAD = 0.2
-_SIMULATED_ROWS = 32
 
 
 def fit(
@@ -72,10 +70,6 @@ def fit(
     first = None if start is None else smile.box.shares(_start(smile, start)[positions], positions)[None]
 
     found, dropped = search.run(quotes, first), list[Outlier]()
-    if check and smile.can_simulate and smile.model.measured().upper_bound:
-        # A noisy validation only bounds the error, and is decided by the wildest corner of the box.
-        smile.error = min(smile.error, found.error_by_simulation(np.random.default_rng([seed, 6])))
-        found = search.run(quotes, np.array(found.optima))
     if not keep_outliers:
         found, dropped = _without_bad_quotes(search, quotes, found, first)
     kept = [found.influence(index) for index in far_from_fit(found.residuals)[:_MOST_NAMED]]
@@ -106,13 +100,6 @@ class _Found:
     def misses(self, other: "_Found") -> np.ndarray:
         """The residuals of another fit's quotes at this optimum."""
         return other.data.observed - other.data.linearise(self.optima[0])[0]
-
-    def error_by_simulation(self, rng: np.random.Generator) -> float:
-        """A generous figure for the model's RMS error on these quotes, in vol points."""
-        rows = np.unique(np.linspace(0, len(self.residuals) - 1, _SIMULATED_ROWS).astype(int))
-        truth, doubt = self.data.surface.simulate(self.data.at(self.optima[0])[rows], rng)
-        gaps = (self.data.observed - self.residuals)[rows] - truth
-        return float(np.nan_to_num(2 * rms(np.hypot(gaps, doubt)), nan=np.inf))
 
     def influence(self, index: int) -> Outlier:
         """By one Gauss-Newton step on the other quotes, in the parameters that are not at a bound."""

@@ -99,8 +99,9 @@ class Accuracy(Errors, Displayed):
 
     @property
     def main_cause(self) -> str:
-        # The bias is measured on the reference's paths, so less than their noise says nothing.
-        return "time steps" if self.time_step_bias > max(0.6 * self.rms_error, self.reference_noise) else "network"
+        # The bias is measured on the reference's paths, so it says nothing where their noise hides it or the error.
+        shows = not self.upper_bound and self.time_step_bias > max(0.6 * self.rms_error, self.reference_noise)
+        return "time steps" if shows else "network"
 
     @property
     def typical_error(self) -> float:

@@ -21,6 +21,8 @@ from feynkac.training.settings import Settings
 _FEWEST_PATHS, _MOST_PATHS, _MOST_SHARED_PATHS = 32, 256, 1024
 # The most that a label takes by the cost model, if its paths are dear. It leaves two minutes 20,000 steps or more.
 _SECONDS_A_LABEL = 3e-4
+# A smile is wanted to a share of each option's own value, which takes many paths. So they serve this many strikes.
+_STRIKES, _MOST_SMILE_PATHS = 16, 2048
 
 
 class Sizes(NamedTuple):
@@ -37,10 +39,10 @@ def sizes(task: Task, settings: Settings, simulator: Simulator, steps: int, netw
     alone = 1.5 * network_seconds(network.work) / path_seconds
     # Many inputs take many different points too, so those share paths only if they must.
     spread_thin = not isinstance(network, Pooled) and task.features > 16 and alone >= 2 * _FEWEST_PATHS
-    most_reuse = 2 if eager else 8
+    most_reuse = 2 if eager else math.inf
     reuse = _power_of_2(hints.reuse or (1 if spread_thin else min(_reuse(task, simulator, path_seconds), most_reuse)))
     balanced = reuse * alone
-    paths = min(balanced, _MOST_PATHS * (1 if reuse == 1 else 2))
+    paths = min(balanced, _MOST_SMILE_PATHS if task.learns_smile else _MOST_PATHS * (1 if reuse == 1 else 2))
     if not simulator.unbiased:
         # With many inputs too, such a run ends limited by the labels' noise more than by its steps.
         paths = min(2 * paths, _MOST_PATHS) if spread_thin else paths
@@ -103,6 +105,8 @@ def _width(effort: float, inputs: int, intricate: bool) -> int:
 
 def _reuse(task: Task, simulator: Simulator, path_seconds: Any) -> Any:
     """Points that differ only in a strike, a spot or the like share their paths, if those are dear."""
+    if task.option and task.learns_smile and task.option.column in task.equation.payoff_only_columns:
+        return _STRIKES
     dear = _FEWEST_PATHS * path_seconds > network_seconds(25_000) / 4
     # A path of one step costs little more than moving it to another start.
     columns = task.equation.payoff_only_columns if simulator.unbiased else simulator.parts.sharing.columns

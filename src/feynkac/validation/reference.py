@@ -6,7 +6,6 @@ That simulation runs the code that makes the labels, so it cannot see a fault th
 import math
 import time
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import numpy as np
@@ -33,8 +32,6 @@ _FINER = 4
 _LOOSE = 0.3
 # About how many points a validation simulates, those for derivatives included.
 _FIRST_PASS = 1000
-# Up to this many time steps, a small bias always comes first.
-_MANY_STEPS = 128
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ class SimulatedReference:
         least = resolution(self.simulator, points)
         self.order = float(least.order.min())
         if self.labels.chosen_by_user or self.steps < least.steps.max() / 2:
-            needed = choose_steps(self.simulator, points, partial(self._tolerance, seconds), rng).count
+            needed = choose_steps(self.simulator, points, lambda steps, noise: 2e-3, rng, until_hidden=True).count
             self.steps = max(needed, self.steps if same_scheme and not self.simulator.unbiased else 1)
         self.as_labels = same_scheme and self.steps == _over_whole_path(model)
         """Whether its correction is the labels' own bias."""
@@ -97,11 +94,6 @@ class SimulatedReference:
         self.seconds_a_path = 0.0
         """What the last call took, for each path of each point."""
         self._all_fine = False
-
-    def _tolerance(self, seconds: float, steps: np.ndarray, noise: float) -> np.ndarray:
-        """Very many steps leave time for few paths, so they are not worth a bias below those paths' noise."""
-        paths = seconds / (_FIRST_PASS * steps * self.simulator.seconds)
-        return np.maximum(2e-3, np.where(steps > _MANY_STEPS, noise / np.sqrt(paths), 0))
 
     def means(self, points: np.ndarray, paths: int, steps: list[int]) -> np.ndarray:
         """`[step counts, replicates, points]`."""
