@@ -4,6 +4,7 @@ import io
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from feynkac.errors import FeynkacError, located, suggest
 from feynkac.files import PathLike
@@ -15,13 +16,17 @@ _BUILTIN = Path(__file__).with_name("builtin")
 
 def list_problems() -> dict[str, str]:
     """The name and description of each built-in problem."""
-    paths = sorted(_BUILTIN.glob("*.toml"))
-    return {path.stem: tomllib.loads(path.read_text("utf-8"))["description"] for path in paths}
+    return {path.stem: builtin_data(path.stem)["description"] for path in sorted(_BUILTIN.glob("*.toml"))}
 
 
 def builtin_problem(name: str) -> Problem:
     """The built-in problem, whatever file may have its name."""
     return load_problem(_BUILTIN / f"{name}.toml")
+
+
+def builtin_data(name: str) -> dict[str, Any]:
+    """Its file's tables, which are far quicker to read than the problem is to build."""
+    return tomllib.loads(problem_text(_BUILTIN / f"{name}.toml"))
 
 
 def problem_text(source: PathLike) -> str:

@@ -10,6 +10,7 @@ from jax import Array
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.market.features import NOT_VANILLA, Feature
+from feynkac.market.products.originals import changes_to_equation
 from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Term, Terms, any_number, dividend
 from feynkac.problem.option import Option
 from feynkac.problem.problem import Problem
@@ -59,10 +60,10 @@ class Product(ABC):
             raise FeynkacError(f"market.product: {self.name} needs the inputs {abridge(sorted(missing))}")
         self.option: Option | None = problem.task.option
         self.others = [name for name, each in inputs.items() if name not in self.meanings and not each.fixed]
-        if self.lognormal and (self.others or problem.equation.events):
+        if self.lognormal and (changes := self.others or changes_to_equation(problem, self.name)):
             raise FeynkacError(
-                f"market.product: {self.name} rests on Black and Scholes's model, so it can have no further inputs or "
-                "events; remove [market], and use eval"
+                f"market.product: {self.name} rests on Black and Scholes's model, but this file adds or changes "
+                f"{abridge(changes)}; remove [market], and use eval"
             )
         terms = {term.name: term for term in self.list_terms()}
         for name in self.others:
