@@ -160,9 +160,10 @@ def test_the_chosen_steps_meet_the_tolerance_without_waste():
     assert 5e-4 / 8 < bias < 5e-4 * 1.5
 
 
-def test_noise_is_standard_for_any_number_of_intervals():
+@pytest.mark.parametrize("tails_of", [0, 1, 2])
+def test_noise_is_standard_for_any_number_of_intervals(tails_of):
     rng = np.random.default_rng(0)
-    shifts = noise.draw_shifts(64, 10, rng)
+    shifts = noise.draw_shifts(64, 10, rng, tails_of)
     increments, weights = noise.quasi_random(shifts, np.zeros(64, int), (5, 2, 1024), 1024, rng, np.float64)
     flat = increments.reshape(64, 10, -1)
     covariances = np.einsum("sip,sjp,sp->sij", flat, flat, weights) / 1024

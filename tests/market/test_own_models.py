@@ -85,6 +85,18 @@ def test_labels_are_those_of_the_option_out_of_the_money_even_with_a_wall():
     assert means.mean(axis=0) == pytest.approx(smile_solutions.cev(2, strikes, 0.6, 0.3), rel=0.02)
 
 
+def test_labels_with_a_random_vol_are_unbiased_and_quiet_in_the_wings():
+    equation = out_of_the_money(feynkac.load_problem(smiles.FILES / "plain-sabr.toml").task).equation
+    strikes, own = np.array([0.7, 1.25]), {"alpha": 0.2, "nu": 0.4, "rho": -0.5}
+    points, rng = equation.box.gather({"t": 0.5, "K": strikes} | own), np.random.default_rng(0)
+    labels, masses = simulator_for(equation, None, False).labels(np.tile(points, (200, 1, 1)), 1024, 16, rng, 2)
+    truth = smile_solutions.sabr(0.5, strikes, **own)
+    misses = masses * (labels / truth - 1)
+    assert (np.abs(misses.mean(axis=0)) < 5 * misses.std(axis=0) / 200**0.5 + 2e-3).all()
+    # With only the first noise drawn wider, it is 0.11.
+    assert misses.std(axis=0).max() < 0.075
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -131,6 +143,30 @@ def test_an_edited_copy_is_known_by_its_tag_and_its_new_input_is_a_term(tmp_path
     path.write_text(text.replace("more", "0").replace('product = "black-scholes"', 'product = "barrier"'))
     with pytest.raises(FeynkacError, match="barrier needs the inputs"):
         product_for(feynkac.load_problem(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "changed"),
+    [
+        ("american", '"vol * x"', '"x * vol"', None),
+        ("american", "[0.08, 0.8]", "[0.05, 1.5]", None),
+        ("barrier", '"rate - dividend - vol^2 / 2"', '"rate - 0.5 * vol * vol - dividend"', None),
+        ("american", '"vol * x"', '"vol * sqrt(max(x, 0))"', "diffusion"),
+        ("american", "max(side * (x - 1), 0)", "min(max(side * (x - 1), 0), 0.5)", "exercise, initial"),
+        ("barrier", 'diffusion = "vol"', 'diffusion = "vol * exp(-y / 10)"', "diffusion"),
+        ("barrier", 'killing = "rate"', 'killing = "rate"\nsource = "0.01"', "source"),
+        ("barrier", 'start = "0"', 'start = "0.01"', "state"),
+        ("barrier", "[market]", '[[events]]\nt = 1\npay = "0.01"\n[market]', "events"),
+    ],
+)
+def test_a_copy_that_rests_on_blacks_formula_is_refused_only_if_its_solution_differs(tmp_path, name, old, new, changed):
+    assert old in problem_text(name)
+    (path := tmp_path / "copy.toml").write_text(problem_text(name).replace(old, new))
+    if changed is None:
+        assert product_for(feynkac.load_problem(path)).name == name
+    else:
+        with pytest.raises(FeynkacError, match=f"adds or changes {changed};"):
+            product_for(feynkac.load_problem(path))
 
 
 @pytest.mark.parametrize("path", sorted(UNTAGGED.glob("*.toml")), ids=lambda path: path.stem)

@@ -8,6 +8,7 @@ import smile_solutions
 import smiles
 
 from feynkac import FeynkacError, market
+from feynkac.validation.reference import SimulatedReference
 
 TRADE = {"right": "put", "spot": 4200.0, "strike": 4400.0, "maturity": 0.8, "rate": 0.05, "dividend": 0.01}
 HESTON = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 1.5, "rho": -0.7}
@@ -107,6 +108,11 @@ def test_a_sabr_fit_prices_its_own_quotes_again_at_any_forward(at):
     again = market.price(shipped("sabr"), table, right="call", fit=result, greeks=False)["implied_vol"]
     assert 100 * again == pytest.approx(result.fitted, abs=1e-3)
     assert again == pytest.approx(np.ravel(vols), abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_noise_of_far_calls_does_not_draw_sabrs_reference_to_many_steps(seed):
+    assert SimulatedReference(shipped("sabr"), 15, np.random.default_rng(seed)).steps <= 256
 
 
 @pytest.mark.parametrize("maturity", [1 / 365, 1.0])

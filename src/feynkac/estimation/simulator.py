@@ -222,8 +222,8 @@ class Simulator:
                 weights = np.ones((groups, paths), self.dtype)
             else:
                 # An option's implied vol is as much at stake far from the money as at it.
-                for_tails = self.equation.document.market.option is not None
-                shifts = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng, for_tails)
+                tails_of = self.equation.noises if self.equation.document.market.option else 0
+                shifts = sobol_noise.draw_shifts(groups, shape[0] * shape[1], rng, tails_of)
                 blocks = np.zeros(groups, int)
                 matrix = self._construction(shape[0], shape[0])
                 normals, weights = sobol_noise.quasi_random(shifts, blocks, shape, paths, rng, self.dtype, True, matrix)

@@ -36,14 +36,19 @@ class Shifts(NamedTuple):
 
     bits: np.ndarray
     widths: np.ndarray
-    """How much too wide each set draws its first coordinate."""
+    """How much too wide each set draws its first coordinates: `[sets, 1 or 2]`."""
 
 
-def draw_shifts(count: int, dimensions: int, rng: np.random.Generator, for_tails: bool = False) -> Shifts:
+def draw_shifts(count: int, dimensions: int, rng: np.random.Generator, tails_of: int = 0) -> Shifts:
+    """`tails_of` is the number of Brownian motions, if the paths' tails are as much at stake as their centre."""
     # The first coordinate matters most, and its tails hold most of a quasi-random mean's error, so it is
     # drawn too wide and weighted back. Where other coordinates add noise, the weights amplify that, so
     # less is better. A random width keeps independent means of a jump from agreeing by chance.
-    widths = (1.4 if dimensions == 1 else 1.0) + 0.5 * for_tails + 0.4 * rng.random((count, 1))
+    if tails_of > 1:
+        # The second coordinate is then the end of another motion, such as a vol's, which has its own part in the tails.
+        widths = np.array([1.3, 1.1]) + np.array([0.3, 0.2]) * rng.random((count, 2))
+    else:
+        widths = (1.4 if dimensions == 1 else 1.0) + 0.5 * tails_of + 0.4 * rng.random((count, 1))
     return Shifts(rng.integers(2**_BITS, size=(count, min(dimensions, _SOBOL_DIMENSIONS), 1), dtype=np.int32), widths)
 
 
@@ -140,8 +145,9 @@ def _quantile_polynomial() -> np.polynomial.Polynomial:
 def _increments(xp: Any, normals: Any, widths: Any, intervals: int, matrix: Any) -> tuple[Any, Any]:
     """With `xp` either NumPy or JAX's."""
     sets, dimensions, half = normals.shape
-    weights = widths * xp.exp(normals[:, 0] ** 2 * (1 - widths**2) / 2)
-    normals = normals * xp.where(np.arange(dimensions) == 0, widths, 1)[..., None]
+    wide, widths = widths.shape[1], widths[..., None]
+    weights = (widths * xp.exp(normals[:, :wide] ** 2 * (1 - widths**2) / 2)).prod(axis=1)
+    normals = normals * xp.pad(widths, [(0, 0), (0, dimensions - wide), (0, 0)], constant_values=1)
     if matrix is None:
         increments = _bridge(xp, normals.reshape(sets, intervals, -1, half))
     else:

@@ -107,7 +107,8 @@ class Stepper:
     def move(self, path: Path, span: Span, normals: Normals, others: Mapping[str, Array], prepared: Any) -> Path:
         """One step of the scheme on its `normals`, and of each effect on the `others`."""
         if path.of_scheme is None:
-            outcome = Outcome(self.scheme.step(path.state, span, normals, prepared))
+            state = self.scheme.step(path.state, span, normals, prepared)
+            outcome = Outcome(_stored(state) if self.effects else state)
         else:
             state, of_scheme = self.scheme.step_to_end(path.state, path.of_scheme, span, normals, prepared)
             outcome, path = Outcome(state), path._replace(of_scheme=of_scheme)
@@ -192,6 +193,11 @@ class Stepper:
     def _faults_of_event(self, event: Event, acts: Array, scope: Scope) -> dict[str, Array]:
         terms = [term for term in (event.pay, *event.sets.values()) if term]
         return {f"{term.place} is not finite at": acts & ~jnp.isfinite(term(scope)).all() for term in terms}
+
+
+def _stored(state: State) -> State:
+    """Over 1, as a quotient. XLA stores those, where it would take the whole step again for each reader."""
+    return state / jnp.where(jnp.isnan(state), 2.0, 1.0)
 
 
 def _with_offer(path: Path, number: int, stands: Array, pay: Scalar) -> Path:

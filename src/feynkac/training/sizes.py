@@ -83,8 +83,10 @@ def _has_rivals(task: Task) -> bool:
 def sketch(task: Task, settings: Settings, pooled: int, intricate: bool = False) -> AnyNetwork:
     """The network, with about as many inputs as its form will give it.
 
-    Over a long horizon, the drift can wind u into `intricate` shapes even in few inputs.
+    Over a long horizon, the drift can wind u into `intricate` shapes even in few inputs. A smile of three or more
+    parameters counts as such too, since its wings matter as much as its centre.
     """
+    intricate = intricate or (task.learns_smile and task.features >= 5)
     inputs = task.features if not pooled else Expanded(pooled=pooled).size(task) // 2 + 8
     # A wider network ends better but takes longer. With very many inputs, each level's first matrix is the cost.
     width, levels = task.hints.width or _width(effort_of(settings), inputs, intricate), 3 if inputs <= 64 else 2
