@@ -80,6 +80,44 @@ def test_without_bids_the_last_prices_of_the_day_serve():
     assert not any("American" in note for note in quotes.notes)
 
 
+def test_leftover_bids_and_options_on_their_last_day_do_not_count():
+    frame = yahoo("SPXW", pricers.european).assign(bid=0.0, ask=0.0)
+    frame.loc[[5, 40], ["bid", "ask"]] = 1, 90
+    frame.loc[len(frame)] = frame.loc[0]
+    frame.loc[len(frame) - 1, ["contractSymbol", "lastPrice"]] = "SPXW250303C00200000", 0.8
+    quotes = market.Quotes.from_table(frame.assign(lastTradeDate="2025-03-03 20:59:59+00:00"), spot=SPOT, rate=RATE)
+    assert_right(quotes)
+    assert "on the day of its expiry" in quotes.dropped[-1].reason
+
+
+def test_files_of_two_days_or_two_underlyings_are_no_surface(tmp_path):
+    yahoo().to_csv(tmp_path / "monday.csv")
+    others = {"keep one snapshot": yahoo().assign(lastTradeDate="2025-03-04 21:00:00+00:00")}
+    for message, frame in (others | {"one underlying, not XYZ and ABC": yahoo("ABC")}).items():
+        frame.to_csv(tmp_path / "other.csv", index=False)
+        with pytest.raises(FeynkacError, match=message):
+            feynkac.read_quotes(tmp_path / "monday.csv", tmp_path / "other.csv", as_of="2025-03-04")
+
+
+def test_a_stated_rate_stands_and_stale_pairs_give_no_absurd_discount():
+    table = {"right": ["call", "put"] * 2, "strike": [6600, 6600, 6700, 6700], "price": [300, 120, 270, 150]}
+    table |= {"maturity": 0.25, "spot": 6700}
+    assert market.Quotes.from_table(table, rate=0.04).discount == pytest.approx(np.exp(-0.01))
+    assert not len(market.Quotes.from_table(table))
+
+
+def test_the_american_model_takes_prices_as_american_and_prices_with_its_fit():
+    strikes = np.array([180.0, 200, 220])
+    prices = [pricers.american("put", SPOT, strike, 1.0, RATE, DIVIDEND, 0.25) for strike in strikes]
+    trades = {"right": "put", "strike": strikes, "maturity": 1.0}
+    table = trades | {"price": prices, "spot": SPOT, "rate": RATE, "dividend": DIVIDEND}
+    result = market.fit(shipped("american"), table, check=False)
+    assert result.parameters["vol"].value == pytest.approx(0.25, abs=2e-4)
+    assert market.price(shipped("american"), trades, fit=result)["price"] == pytest.approx(prices, abs=0.02)
+    with pytest.raises(FeynkacError, match="were read as European"):
+        market.fit(shipped("american"), market.Quotes.from_table(table))
+
+
 def test_a_stale_pair_does_not_move_an_american_forward():
     stale = yahoo().copy()
     stale.loc[[30, 56], ["bid", "ask"]] += 4
@@ -117,6 +155,13 @@ def test_deribits_vols_and_prices_agree_as_json_and_as_a_table(tmp_path, coin, f
     with pytest.raises(FeynkacError, match="give --as-of"):
         market.Quotes.from_table(frame.drop(columns="creation_timestamp"))
     assert market.Quotes.from_table(frame, as_of="2025-03-08 14:00").maturity.tolist() == by_vols.maturity.tolist()
+
+
+def test_deribits_tickers_come_in_envelopes_and_the_latest_of_each_counts(tmp_path):
+    rows = [row | {"timestamp": 1000 * row["creation_timestamp"]} for row in deribit()[1:]]
+    earlier = [row | {"timestamp": row["timestamp"] - 10**9, "mark_iv": 50.0} for row in rows]
+    (tmp_path / "tickers.json").write_text(json.dumps([{"result": row} for row in earlier + rows]))
+    assert feynkac.read_quotes(tmp_path / "tickers.json").implied_vol.tolist() == [0.6] * 8
 
 
 def test_a_real_deribit_mark_price_gives_its_mark_iv():
@@ -170,3 +215,26 @@ def test_a_saved_fit_prices_trades_and_starts_the_next_one(run, tmp_path):
     )
     assert "the fit is of heston" in run("market", "price", "black-scholes", "--fit", "fit.json", *at).err
     assert "not a saved fit" in run("market", "price", "heston", "--fit", "chain.csv", *at).err
+
+
+def test_a_fits_forwards_follow_a_trades_spot_but_not_its_rate():
+    def fitted(maturities):
+        t = np.array(maturities)
+        quotes = {"strike": 100, "maturity": t, "forward": 100 * np.exp(0.01 * t), "discount": np.exp(-0.04 * t)}
+        return market.fit(shipped("black-scholes"), quotes | {"implied_vol": 0.2}, check=False)
+
+    def price(fit, **terms):
+        trade = {"right": "call", "strike": 100, "maturity": 1} | terms
+        return market.price(shipped("black-scholes"), trade, fit=fit, greeks=False)["price"]
+
+    two, truth = fitted([0.5, 1]), [pricers.european("call", spot, 100, 1, 0.04, 0.03, 0.2) for spot in (100, 90)]
+    assert price(two, spot=[100, 90]) == pytest.approx(truth, abs=1e-3)
+    assert price(two, rate=0.1) == pytest.approx(truth[0] * np.exp(-0.06), abs=1e-3)
+    assert price(fitted([1, 1])) == pytest.approx(truth[0], abs=1e-3)
+    for fit, terms, message in [
+        (fitted([1, 1]), {"spot": 100}, "does not say at which spot"),
+        (fitted([0.02, 0.05]), {}, "says too little of this one's forward"),
+        (two, {"underlying": ["SPY", "QQQ"]}, "row 1: a fit serves one underlying"),
+    ]:
+        with pytest.raises(FeynkacError, match=message):
+            price(fit, **terms)

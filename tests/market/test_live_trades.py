@@ -13,6 +13,9 @@ import QuantLib as ql
 
 import feynkac
 from feynkac import FeynkacError, market
+from feynkac.market.day import Day
+from feynkac.market.desk import desk_for
+from feynkac.market.pricing import read_trades
 
 TRADE = {"right": "call", "spot": 100.0, "strike": 100.0, "maturity": 1.0, "rate": 0.03, "dividend": 0.0, "vol": 0.25}
 shipped = cache(feynkac.load_model)
@@ -66,6 +69,30 @@ def test_a_continuous_average_that_has_begun_has_the_value_and_greeks_of_its_res
     assert found["time_decay"] == pytest.approx((later - earlier) / 0.02, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("as_of", "expiry", "terms", "fixings", "days"),
+    [
+        ("2025-07-01", "2025-12-31", {"fixing_frequency": "monthly"}, 6, 30),
+        ("2025-06-30", "2025-12-31", {"fixing_frequency": "monthly"}, 6, 31),
+        ("2025-06-29", "2025-12-31", {"fixing_frequency": "monthly"}, 7, 1),
+        ("2025-07-30", "2025-12-31", {"fixing_frequency": "monthly", "fixings": 6}, 6, 1),
+        ("2025-07-30", "2025-12-31", {"fixings": 6, "elapsed": "2024-12-31"}, 6, 1),
+        ("2025-07-04", "2025-12-26", {"fixing_frequency": "weekly"}, 25, 7),
+        ("2025-07-07", "2025-07-11", {"fixing_frequency": "daily"}, 4, 1),
+        ("2025-07-07", "2025-07-11", {"fixing_frequency": "daily", "fixings": 4}, 4, 1),
+    ],
+)
+def test_fixings_to_come_are_counted_on_the_calendar(as_of, expiry, terms, fixings, days):
+    maturity = (pd.Timestamp(expiry) - pd.Timestamp(as_of)).days / 365
+    found = market.price(
+        shipped("asian"), TRADE | terms | {"maturity": expiry}, past_fixings=6, average_so_far=90, as_of=as_of
+    )
+    left = fixings / (fixings + 6)
+    rest = TRADE | {"maturity": maturity, "strike": (100 - (1 - left) * 90) / left}
+    truth = left * pricers.asian_with_fixings(**rest, fixings=fixings, first_fixing=days / 365)
+    assert found["price"] == pytest.approx(truth, rel=0.02, abs=1e-3)
+
+
 def test_an_average_that_is_sure_to_pay_or_is_over_needs_no_chance():
     found = asian(elapsed=3, average_so_far=150, right=["call", "put"])
     sure = math.exp(-0.03) * (0.75 * 150 + 0.25 * 100 * math.expm1(0.03) / 0.03 - 100)
@@ -114,6 +141,48 @@ def test_an_autocallable_takes_a_term_sheets_words():
     for label, cell in {"coupon_barrier": 0.75, "dividend_1": 0.02, "memory": "yes", "protection_barrier": 0.6}.items():
         with pytest.raises(FeynkacError, match=label):
             market.simulate(problem, {label: [cell]}, **NOTE)
+
+
+@pytest.mark.parametrize(
+    ("as_of", "expiry", "quarters"),
+    [
+        ("2025-07-02", "2026-01-01", 1 + 91 / 92),
+        ("2025-12-31", "2026-04-01", 1 + 1 / 92),
+        ("2025-10-01", "2028-10-01", 12),
+    ],
+)
+def test_an_autocallable_neither_gains_nor_loses_a_date_by_the_lengths_of_months(as_of, expiry, quarters):
+    desk, terms = (
+        desk_for(feynkac.load_problem("autocallable")),
+        {name: NOTE[name] for name in NOTE.keys() - {"maturity"}},
+    )
+    trades = read_trades(desk, {"expiry": [expiry] * 2, "maturity": [None, 0.6]}, terms, str, Day.of(as_of, None, None))
+    assert desk.terms.by_name(trades.whole())["maturity"] == pytest.approx([quarters / 4, 0.6], abs=1e-12)
+
+
+def test_hours_count_where_both_dates_have_them():
+    def price(expiry, as_of):
+        return market.price(shipped("black-scholes"), TRADE | {"maturity": expiry}, as_of=as_of)["price"]
+
+    half_a_day = pricers.european(**TRADE | {"maturity": 0.5 / 365})
+    assert price("2025-03-09T08:00Z", "2025-03-08T20:00Z") == pytest.approx(half_a_day, abs=1e-3)
+    assert price("2026-03-08", "2025-03-08 20:00") == pytest.approx(pricers.european(**TRADE), abs=1e-3)
+    with pytest.raises(FeynkacError, match="a date this near needs one too"):
+        price("2025-03-09", "2025-03-08 20:00")
+
+
+def test_a_curves_dividends_reach_each_asset_or_are_missed_aloud():
+    curve = {"maturity": [1, 1], "dividend": [0.02, 0.05], "underlying": ["ABC", "XYZ"]}
+    with pytest.raises(FeynkacError, match="row 0: the curve's dividends go by underlying"):
+        market.price(shipped("black-scholes"), TRADE | {"dividend": [None], "ticker": ["ABC"]}, curve=curve)
+    desk, day = desk_for(feynkac.load_problem("basket", {"d": 3})), Day.of(None, curve, None)
+    table = {f"underlying_{index}": [name] for index, name in enumerate(["xyz", "other", "abc"])}
+    trades = read_trades(desk, TRADE | table | {"dividend": [np.nan], "correlation": 0.3}, {}, str, day)
+    assert desk.terms.by_name(trades.whole())["dividend"].tolist() == [[0.05, 0, 0.02]]
+    note = desk_for(feynkac.load_problem("autocallable"))
+    with pytest.raises(FeynkacError, match="the curve has a dividend, but this model has none"):
+        read_trades(note, table, NOTE, str, day)
+    assert len(read_trades(note, {"underlying_0": ["other"]}, NOTE, str, day)) == 1
 
 
 def test_dates_blank_dividends_and_curves(run, tmp_path):
@@ -202,3 +271,14 @@ def test_an_underlying_is_one_however_its_letters_are_encoded():
     names = ["Nestl\u00e9", "NESTLE\u0301 "]
     totals = market.book(TRADE | {"product": ["vanilla"] * 2, "quantity": [1, 2], "underlying": names}).totals
     assert totals["trades"].tolist() == [2]
+
+
+@pytest.mark.parametrize("label", ["buy_sell", "B/S", "Long or Short", "way"])
+def test_a_sale_is_a_sale_under_any_label(label):
+    table = TRADE | {"product": ["vanilla"] * 2, "quantity": [1, 3], label: ["Buy", "SELL"]}
+    assert market.book(table).totals["value"] == pytest.approx([-2 * pricers.european(**TRADE)], abs=1e-3)
+
+
+def test_trades_on_different_spots_are_not_totalled_as_one():
+    with pytest.raises(FeynkacError, match="row 1: these trades' spots differ, so each needs an underlying"):
+        market.book(TRADE | {"product": ["vanilla"] * 2, "quantity": [1, 3], "spot": [100, 90], "ticker": ["A", "B"]})

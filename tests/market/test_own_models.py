@@ -106,6 +106,7 @@ def test_labels_with_a_random_vol_are_unbiased_and_quiet_in_the_wings():
         ({"market": {"forward": "S"}}, "cannot read S"),
         ({"market": {"forward": None}}, "market.forward is missing"),
         ({"market": {"foward": "1"}}, "did you mean forward"),
+        ({"parameters": {"rate": [0, 2]}}, "market.forward does not read the input rate"),
         ({"equation": {"exercise": "S - strike"}}, "a European option"),
     ],
 )
@@ -167,6 +168,21 @@ def test_a_copy_that_rests_on_blacks_formula_is_refused_only_if_its_solution_dif
     else:
         with pytest.raises(FeynkacError, match=f"adds or changes {changed};"):
             product_for(feynkac.load_problem(path))
+
+
+@pytest.mark.parametrize("name", ["black-scholes", "basket", "worst-of"])
+def test_a_copy_whose_state_is_scaled_with_the_strike_cannot_have_a_local_vol(tmp_path, name):
+    (path := tmp_path / "copy.toml").write_text(problem_text(name).replace('"vol * x"', '"vol * x * (1 + t)"'))
+    assert product_for(feynkac.load_problem(path)).name == name
+    path.write_text(problem_text(name).replace('"vol * x"', '"vol * abs(x)^0.5"'))
+    with pytest.raises(FeynkacError, match="must be proportional"):
+        product_for(feynkac.load_problem(path))
+
+
+def test_the_shipped_model_does_not_stand_in_for_an_edited_asian(tmp_path):
+    (path := tmp_path / "copy.toml").write_text(problem_text("asian").replace("[[vol * x]", "[[2 * vol * x]"))
+    with pytest.raises(FeynkacError, match="this copy of asian changes diffusion"):
+        market.simulate(feynkac.load_problem(path), **TRADE, vol=0.2, fixings=4)
 
 
 @pytest.mark.parametrize("path", sorted(UNTAGGED.glob("*.toml")), ids=lambda path: path.stem)

@@ -218,6 +218,7 @@ def fit(
 ) -> None:
     """Fit a model of European options, such as heston, sabr or your own, to quotes."""
     from feynkac import market
+    from feynkac.market.calibration import exercise_for
     from feynkac.tables.quotes import read_quotes
 
     for target in (output, save):
@@ -229,9 +230,11 @@ def fit(
         "start": market.load_fit(start[0]) if start and from_file else numbers("--start", start) or None
     }
     reading: dict[str, Any] = {"spot": spot, "rate": rate, "dividend": dividend, "curve": _curve(curve, as_of, decimal)}
+    loaded = open_model(model)
+    exercise = exercise or exercise_for(loaded)
     surface = read_quotes(*quotes, as_of=as_of, exercise=exercise, sheet=sheet, decimal=decimal, **reading)
     options |= {"at": numbers("--at", at), "within": within, "weigh": weigh, "starts": starts, "check": check}
-    result = market.fit(open_model(model), surface, keep_outliers=keep_outliers, seed=seed, **options)
+    result = market.fit(loaded, surface, keep_outliers=keep_outliers, seed=seed, **options)
     if save is not None:
         result.save(save)
     answer(output, as_json, str(result), result.record())

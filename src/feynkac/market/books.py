@@ -25,8 +25,9 @@ AMOUNTS = ("quantity", "qty", "multiplier")
 OWN = ("product", "side", "underlying", "currency", *AMOUNTS)
 """The columns that a book has beside its products' terms."""
 
-_SIDE = Term("side", -1, 1, words={"buy": 1, "long": 1, "b": 1, "sell": -1, "short": -1, "s": -1}, default=1.0)
-_LIKE_SIDE = r"direction|position|(buy|long|b)\W*(sell|short|s)"
+_SIGNS = {"buy": 1, "long": 1, "bought": 1, "sell": -1, "short": -1, "sold": -1}
+_SIDE = Term("side", -1, 1, words=_SIGNS | {"b": 1, "l": 1, "s": -1}, default=1.0)
+_LIKE_SIDE = r"side|direction|position|(buy|long|b|l)(or)?(sell|short|s)"
 _SYNONYMS = {"vanilla": "black-scholes", "european": "black-scholes"}
 _BY_ASSET, _OF_TRADE = ("delta", "gamma", "vega"), ("time_decay", "rate_sensitivity", "model_error")
 _TOTALS = ("trades", "value", *_BY_ASSET, *_OF_TRADE)
@@ -71,6 +72,7 @@ def book(
     if any(len(column) not in (1, count) for column in table.values()):
         raise FeynkacError("the table's columns must be lists of one length")
     table = {label: np.broadcast_to(column, (count, *column.shape[1:])) for label, column in table.items()}
+    _check_underlyings(table, place)
     sizes, day, used = _sizes(table, place), Day.of(as_of, curve, None), set[str]()
     results: dict[str, np.ndarray] = defaultdict(lambda: np.full(count, np.nan))
     for model, rows in models_of(own["product"], models or {}, place):
@@ -120,25 +122,45 @@ def _one_for_each(column: Any) -> np.ndarray:
     return np.atleast_1d(array if array.dtype.kind in "fiuM" and not np.ma.isMaskedArray(column) else as_cells(column))
 
 
+def side_labels(table: Mapping[Any, Any]) -> list[Any]:
+    """The columns that say whether a trade is bought or sold, by their label or by holding no other words."""
+
+    def holds_sides(column: Any) -> bool:
+        words = (plain_word(cell) for cell in as_cells(column).flat if not is_blank(cell))
+        return next(words, "") in _SIGNS and all(word in _SIGNS for word in words)
+
+    labelled = [label for label in table if re.fullmatch(_LIKE_SIDE, plain_word(label))]
+    return labelled or [label for label, column in table.items() if holds_sides(column)]
+
+
 def _sizes(table: dict[Any, np.ndarray], place: Place) -> np.ndarray:
     """The signed number of units in each trade."""
     own = columns_named(table, OWN)
-    for label in table:
-        if "side" not in own and re.fullmatch(_LIKE_SIDE, str(label).strip().casefold()):
-            own["side"] = table[label]
     name = "quantity" if "quantity" in own else "qty"
     quantity = as_floats(name, or_else(own[name], np.nan))
     multiplier = as_floats("multiplier", or_else(own.get("multiplier", 1.0), 1.0))
-    side = read_words(_SIDE, own.get("side", "buy"), place)
+    sides = [read_words(_SIDE, table[label], place) for label in side_labels(table)] or [np.ones(len(quantity))]
+    side = sides[0]
     faults = {
         f"{name} is empty; write 0 for a trade that is not held": ~np.isfinite(quantity),
         f"{name} is negative and the side is sell; state a sale by one of them": (quantity < 0) & (side < 0),
+        "one column says that the trade is bought, and another that it is sold": np.ptp(sides, axis=0) > 0,
         "multiplier must be above 0": ~(multiplier > 0),
     }
     for fault, rows in faults.items():
         if rows.any():
             raise FeynkacError(f"{place(int(rows.argmax()))}: {fault}")
     return quantity * multiplier * side
+
+
+def _check_underlyings(table: dict[Any, np.ndarray], place: Place) -> None:
+    """Trades that name none are totalled as one, so they must have one spot."""
+    given = columns_named(table, ("spot", "underlying"))
+    if "spot" in given and given["spot"].ndim == 1:
+        spots = as_floats("spot", or_else(given["spot"], np.nan))
+        rows = np.flatnonzero((names_of(given.get("underlying", "")) == "") & (spots > 0))
+        if (others := rows[spots[rows] != spots[rows[:1]]]).size:
+            raise FeynkacError(f"{place(int(others[0]))}: these trades' spots differ, so each needs an underlying")
 
 
 def _columns_of(table: dict[Any, np.ndarray], rows: np.ndarray) -> dict[Any, np.ndarray]:

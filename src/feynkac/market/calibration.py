@@ -53,9 +53,13 @@ def fit(
     """
     if not isinstance(model, Model):
         raise FeynkacError(f'fit takes a Model, such as load_model("heston") gives, not {type(model).__name__}')
+    american = exercise_for(model) == "american"
+    quotes = _as_quotes(quotes, reading | {"exercise": reading.get("exercise") or exercise_for(model)})
+    if american and quotes.has_european_prices:
+        raise FeynkacError('these prices were read as European; give exercise="american", or fit black-scholes')
     # Once the premium is removed, an American option's vol is a European one's.
-    smile = smile_for(shipped_model("black-scholes") if model.problem.document.market.product == "american" else model)
-    quotes = _eligible(smile, _as_quotes(quotes, reading), within, check_choice("weigh", weigh, ("equal", "spread")))
+    smile = smile_for(shipped_model("black-scholes") if american else model)
+    quotes = _eligible(smile, quotes, within, check_choice("weigh", weigh, ("equal", "spread")))
     at = _known(smile, at or {})
     first_forward = float(quotes.forward[quotes.maturity.argmin()])
     smile = smile.over(smile.product.ranges(first_forward, float(quotes.maturity.max()), at))
@@ -83,6 +87,11 @@ def fit(
     held = {smile.box.columns[i]: float(point[i]) for i in range(len(QUOTE), len(point)) if i not in positions}
     own = {"quotes": found.quotes, "outliers": dropped + kept, "held": held}
     return MarketFit(**vars(result), **own, model=model_name(smile.product))  # type: ignore[arg-type]
+
+
+def exercise_for(model: Model) -> str | None:
+    """What the choice of this model says of the quotes."""
+    return "american" if model.problem.document.market.product == "american" else None
 
 
 class _Found:

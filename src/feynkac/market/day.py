@@ -2,24 +2,28 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError, located
-from feynkac.market.curves import YIELDS, Curve, names_of
+from feynkac.market.curves import Curve, names_of
 from feynkac.market.dates import read_day
 from feynkac.market.products.base import Product
-from feynkac.market.saved import SavedFit, model_name
+from feynkac.market.saved import SavedFit
 from feynkac.market.terms import Place, or_else
-from feynkac.market.times import holds_words, in_years
+from feynkac.market.times import dated_cells, holds_words, in_years, periods_left
 from feynkac.names import columns_named
+
+# In multiples of a fit's last maturity. The noise in its rate and dividend grows as much.
+_FURTHEST = 4
 
 
 @dataclass(frozen=True)
 class Day:
-    as_of: date | None = None
+    as_of: str | date | None = None
     curve: Curve | None = None
     fit: SavedFit | None = None
 
@@ -30,12 +34,21 @@ class Day:
         with located("as_of"):
             day = None if as_of is None else read_day(as_of)
         curve = curve if curve is None or isinstance(curve, Curve) else Curve.from_table(curve, day)
-        return cls(day, curve, None if fit is None else SavedFit.of(fit))
+        return cls(as_of, curve, None if fit is None else SavedFit.of(fit))
 
     def complete(self, product: Product, table: Any, place: Place, values: dict[str, Any]) -> None:
         """Turn the dates among the values into years, and add what the trades lack. What they state comes first."""
         names = ["expiry", "underlying", *(f"underlying_{i}" for i in range(product.terms.terms["spot"].assets))]
         beside = columns_named(table, names) | {name: values.pop(name) for name in names if name in values}
+        self._count_dates(product, beside, place, values)
+        if self.curve and "maturity" in values:
+            _rate_from(self.curve, beside, place, values)
+            _dividends_from(self.curve, product, beside, place, values, optional=self.fit is not None)
+        if self.fit:
+            _from_fit(self.fit, product, beside, place, values)
+
+    def _count_dates(self, product: Product, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:
+        stated = values.get("maturity", np.nan)
         for name, term in product.terms.terms.items():
             if term.dates and name in values and holds_words(values[name]):
                 values[name] = in_years(name, values[name], self.as_of, place, term.dates)
@@ -43,43 +56,73 @@ class Day:
             values["maturity"] = or_else(
                 values.get("maturity", np.nan), in_years("expiry", beside["expiry"], self.as_of, place)
             )
-        if self.curve and "maturity" in values:
-            _from_curve(self.curve, product, beside, place, values)
-        if self.fit:
-            _from_fit(self.fit, product, values)
+        if self.as_of and "maturity" in values and product.has_calendar:
+            expiries = or_else(dated_cells(stated), dated_cells(beside.get("expiry", np.nan)))
+            values |= product.by_calendar(values, partial(periods_left, expiries, read_day(self.as_of)), place)
 
 
-def _from_curve(curve: Curve, product: Product, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:
-    maturity, underlying = as_floats("maturity", values["maturity"]), beside.get("underlying", "")
-    if "rate" in curve.yields:
-        values["rate"] = or_else(values.get("rate", np.nan), curve.at("rate", maturity, underlying))
-        if (lacking := np.isnan(as_floats("rate", values["rate"])) & ~np.isnan(maturity)).any():
-            whose = np.broadcast_to(names_of(underlying), lacking.shape)[lacking][0] or "a trade with no underlying"
-            raise FeynkacError(f"{place(int(lacking.argmax()))}: the curve has no rate for {whose}")
-    if "dividend" in curve.yields:
-        if "dividend" not in product.terms.terms:
-            raise FeynkacError("the curve has dividends, but this model has none among its inputs")
-        assets = 0 if "dividend" in values else product.terms.terms["dividend"].assets
-        for end in [f"_{index}" for index in range(assets)] or [""]:
-            found = curve.at("dividend", maturity, beside.get(f"underlying{end}", ""))
-            values[f"dividend{end}"] = or_else(values.get(f"dividend{end}", np.nan), found)
+def _stated(values: dict[str, Any], name: str) -> np.ndarray:
+    """With NaN where it is empty or missing."""
+    return as_floats(name, or_else(values.get(name, np.nan), np.nan))
 
 
-def _from_fit(fit: SavedFit, product: Product, values: dict[str, Any]) -> None:
-    if fit.model != model_name(product):
-        raise FeynkacError(f"the fit is of {fit.model}, but this is {model_name(product)}")
+def _refuse(rows: np.ndarray, place: Place, cause: str) -> None:
+    if rows.any():
+        raise FeynkacError(f"{place(int(rows.argmax()))}: {cause}")
+
+
+def _rate_from(curve: Curve, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:
+    if "rate" not in curve.yields:
+        return
+    maturity, underlying = _stated(values, "maturity"), beside.get("underlying", "")
+    values["rate"] = or_else(values.get("rate", np.nan), curve.at("rate", maturity, underlying))
+    if (lacking := np.isnan(_stated(values, "rate")) & ~np.isnan(maturity)).any():
+        whose = np.broadcast_to(names_of(underlying), lacking.shape)[lacking][0] or "a trade with no underlying"
+        _refuse(lacking, place, f"the curve has no rate for {whose}")
+
+
+def _dividends_from(
+    curve: Curve, product: Product, beside: dict[str, Any], place: Place, values: dict[str, Any], optional: bool
+) -> None:
+    """An underlying that the curve does not name has none. Unless they are `optional`, each trade must name its own."""
+    if not np.isfinite(curve.yields.get("dividend", np.nan)).any():
+        return
+    maturity, assets = _stated(values, "maturity"), product.terms.terms["spot"].assets
+    ends = [f"_{index}" for index in range(assets)] or [""]
+    found = {end: curve.at("dividend", maturity, beside.get(f"underlying{end}", "")) for end in ends}
+    if "dividend" not in product.terms.terms:
+        for column in found.values():
+            _refuse(np.isfinite(column), place, "the curve has a dividend, but this model has none among its inputs")
+        return
+    if assets and "dividend" in values:
+        if not (blank := np.isnan(_stated(values, "dividend"))).all():
+            _refuse(blank, place, "to mix stated dividends with the curve's, give each asset a column, as dividend_0")
+            return
+        del values["dividend"]
+    for end, column in found.items():
+        name, nameless = f"dividend{end}", names_of(beside.get(f"underlying{end}", "")) == ""
+        values[name] = or_else(values.get(name, np.nan), column)
+        cause = f"the curve's dividends go by underlying, so this trade needs an underlying{end} or a {name}"
+        _refuse(np.isnan(_stated(values, name)) & nameless & (not optional), place, cause)
+
+
+def _from_fit(fit: SavedFit, product: Product, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:
+    fit.check_serves(product)
     for name, value in fit.terms.items():
         if name in values:
             raise FeynkacError(f"{name} is both in the trades and in the fit; drop one")
         values[name] = value
-    values["spot"] = or_else(values.get("spot", np.nan), fit.spot)
-    if "maturity" in values:
-        maturity, spot = as_floats("maturity", values["maturity"]), as_floats("spot", values["spot"])
-        yields = {name: fit.curve.at(name, maturity) for name in YIELDS}
-        if not fit.spot_is_known:
-            # The trade's spot is then taken for that of the quotes, so that the forwards stay theirs.
-            with np.errstate(all="ignore"):
-                yields["dividend"] = yields["dividend"] + np.log(spot / fit.spot) / np.maximum(
-                    maturity, fit.curve.maturity.min()
-                )
-        values |= {name: or_else(values.get(name, np.nan), yields[name]) for name in YIELDS}
+    names = np.ravel(names_of(beside.get("underlying", "")))
+    if (named := names[names != ""]).size:
+        _refuse((names != "") & (names != named[0]), place, f"a fit serves one underlying, and the first is {named[0]}")
+    maturity, spot, rate, dividend = (_stated(values, name) for name in ("maturity", "spot", "rate", "dividend"))
+    if not fit.fixes_spot:
+        cause = "the fit does not say at which spot its forwards hold; fit with --spot, or give the trade no spot"
+        _refuse(np.isfinite(spot) & np.isnan(dividend), place, cause)
+    last = fit.curve.maturity.max()
+    cause = f"the fit's last maturity, {last:.3g}, says too little of this one's forward; give a rate and a dividend"
+    _refuse((maturity > _FURTHEST * last) & np.isnan(rate + dividend), place, cause)
+    fitted_rate = fit.curve.at("rate", maturity)
+    values["spot"], values["rate"] = or_else(spot, fit.spot), or_else(rate, fitted_rate)
+    # The quotes fix the forwards, so another rate only discounts.
+    values["dividend"] = or_else(dividend, fit.curve.at("dividend", maturity) + values["rate"] - fitted_rate)

@@ -1,5 +1,6 @@
 """Each quote's forward and discount: as the table states them, or as its calls and puts imply."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,9 @@ from feynkac.market.terms import RATE, Term, dividend
 
 Known = dict[str, np.ndarray]
 """Columns of numbers, by name."""
+
+# Pairs that imply a discount beyond this rate, and this much noise, are stale.
+_MOST_RATE, _NOISE = 0.6, 0.03
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,15 @@ def pairs_by_maturity(known: Known, mid: np.ndarray, half_spread: np.ndarray) ->
 
 
 def by_parity(known: Known, groups: list[tuple[np.ndarray, Pairs]], forward: np.ndarray, discount: np.ndarray) -> None:
-    """Replace those of each maturity whose pairs give them. If a rate is the only thing stated, it stands."""
+    """Replace those of each maturity whose pairs give them. A stated rate stands."""
     for rows, pairs in groups:
-        if "rate" in known and "spot" not in known and len(pairs.strikes):
+        if "rate" in known and len(pairs.strikes):
             discount[rows] = np.exp(-known["rate"][rows] * known["maturity"][rows])
             forward[rows] = pairs.forward_at(discount[rows[0]])
-        elif np.isfinite(implied := pairs.forward_and_discount()).all():
-            forward[rows], discount[rows] = implied
+            continue
+        own_forward, own_discount = pairs.forward_and_discount()
+        if abs(math.log(own_discount)) < _MOST_RATE * known["maturity"][rows[0]] + _NOISE:
+            forward[rows], discount[rows] = own_forward, own_discount
 
 
 def by_american_parity(

@@ -13,6 +13,7 @@ from feynkac.market import dates
 from feynkac.market.black import implied_vols
 from feynkac.market.exercise import SYMBOL, settlement, underlying_of
 from feynkac.market.terms import Place, as_cells, is_blank, or_else
+from feynkac.market.times import dated_cells
 from feynkac.names import columns_named
 
 # Columns that people add to yfinance's own, for the price of the underlying.
@@ -24,6 +25,9 @@ NUMERIC = ("lastPrice", *_SPOTS, "mark_iv", "mark_price", *_SIDES)
 _INSTRUMENT = re.compile(r"([A-Z0-9]+)(_[A-Z]+)?-(\d\d?)([A-Z]{3})(\d\d)-(\d+(?:[D.]\d+)?)-([CP])")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _DERIBIT_EXPIRY = time(8)
+# Of the options that traded on the latest day. With fewer, the bids are leftovers in a closed market.
+_FEWEST_BIDS = 0.25
+_ONE_SNAPSHOT = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,12 @@ class Listing:
 
 def as_plain(table: Any, as_of: str | date | None, place: Place) -> Listing | None:
     """None unless the table is one of these listings, and has no maturities of its own."""
-    own = columns_named(table, ("contractSymbol", "instrument_name", "maturity", "right"))
+    own = columns_named(table, ("contractSymbol", "instrument_name", "symbol", "maturity", "right"))
     if own.keys() >= {"maturity", "right"}:
         return None
     if "contractSymbol" in own:
         return _from_yfinance(table, _texts(own["contractSymbol"]), as_of, place)
-    if any(map(_INSTRUMENT.fullmatch, names := _texts(own.get("instrument_name", [])))):
+    if any(map(_INSTRUMENT.fullmatch, names := _texts(own.get("instrument_name", own.get("symbol", []))))):
         return _from_deribit(table, names, as_of, place)
     return None
 
@@ -75,14 +79,18 @@ def _from_yfinance(table: Any, symbols: list[str], as_of: str | date | None, pla
         "maturity": [dates.years_between(quoted, each) for each in settles],
     }
     reasons = np.array(["the contract was adjusted" * bool(match["adjusted"]) for match in parts], object)
-    if "bid" in given and "ask" in given and (_numbers(given, "bid") > 0).any():
-        columns |= {"bid": _numbers(given, "bid"), "ask": _numbers(given, "ask")}
-    elif "lastPrice" in given and latest:
+    since = max(filter(None, traded), default=datetime.max) - timedelta(hours=12)
+    fresh = np.array([each is not None and each >= since for each in traded])
+    has_bid = _numbers(given, "bid") > 0 if "bid" in given and "ask" in given else np.zeros(len(parts), bool)
+    if "lastPrice" in given and has_bid[fresh].sum() < _FEWEST_BIDS * fresh.sum():
         columns["price"] = _numbers(given, "lastPrice")
-        notes.append("There are no bids, as outside trading hours, so the last prices of the latest day are used.")
-        day = max(each for each in traded if each) - timedelta(hours=12)
-        reasons[[not each or each < day for each in traded]] = "it was last traded on an earlier day"
-    return Listing(columns, _without_repeats(symbols, reasons), notes)
+        notes.append("Bids are lacking, as outside trading hours, so the last prices of the latest day are used.")
+        reasons[~fresh] = "it was last traded on an earlier day"
+        # The hours between such trades are most of what those options have left.
+        reasons[[each.date() <= quoted.date() for each in settles]] = "it was last traded on the day of its expiry"
+    elif has_bid.any():
+        columns |= {"bid": _numbers(given, "bid"), "ask": _numbers(given, "ask")}
+    return Listing(columns, _without_repeats(symbols, traded, reasons, place), notes)
 
 
 def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place: Place) -> Listing:
@@ -96,7 +104,9 @@ def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place:
     # Futures borrow the first option's terms, and are dropped.
     stand_in = matches[int((reasons == "").argmax())]
     parts: list[Any] = [stand_in if reason else match for match, reason in zip(matches, reasons, strict=True)]
-    quoted = _deribit_time(given, as_of, place)
+    clock = "timestamp" if "timestamp" in given else "creation_timestamp"
+    moments = _moments(given.get(clock, [None] * len(names)), clock, place)
+    reasons, quoted = _without_repeats(names, moments, reasons, place), _deribit_time(moments, as_of)
     expiries = [dates.read_day(f"20{part[5]}-{_MONTHS.index(part[4]) + 1:02}-{part[3]:0>2}") for part in parts]
     maturity = np.array([dates.years_between(quoted, datetime.combine(day, _DERIBIT_EXPIRY)) for day in expiries])
     strike, right = np.array([float(part[6].replace("D", ".")) for part in parts]), [part[7] for part in parts]
@@ -130,36 +140,32 @@ def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place:
         columns["price"] = unit * _numbers(given, "mark_price")
     else:
         raise FeynkacError("Deribit's quotes need mark_iv or mark_price, or both bid_price and ask_price")
-    return Listing(columns, _without_repeats(names, reasons), [f"Maturities count from {quoted:%Y-%m-%d %H:%M} UTC."])
+    return Listing(columns, reasons, [f"Maturities count from {quoted:%Y-%m-%d %H:%M} UTC."])
 
 
-def _deribit_time(given: dict[str, Any], as_of: str | date | None, place: Place) -> datetime:
+def _deribit_time(stamps: list[datetime | None], as_of: str | date | None) -> datetime:
     if as_of is not None:
         moment = dates.read_time(as_of, UTC)
         return moment if dates.has_time(as_of) else datetime.combine(moment.date(), _DERIBIT_EXPIRY)
-    name = "timestamp" if "timestamp" in given else "creation_timestamp"
-    moments = [each for each in _moments(given.get(name, []), name, place) if each]
-    if not moments:
+    if not (moments := [each for each in stamps if each]):
         raise FeynkacError(
             "maturities need the time of the quotes; keep the column creation_timestamp, or give --as-of"
         )
-    if max(moments) - min(moments) > timedelta(hours=6):
+    if max(moments) - min(moments) > _ONE_SNAPSHOT:
         raise FeynkacError(
-            f"{name} runs from {min(moments):%Y-%m-%d %H:%M} to {max(moments):%Y-%m-%d %H:%M}, but one surface needs "
-            "one time; keep one snapshot, or give --as-of"
+            f"the timestamps run from {min(moments):%Y-%m-%d %H:%M} to {max(moments):%Y-%m-%d %H:%M}, but one surface "
+            "needs one time; keep one snapshot, or give --as-of"
         )
     return max(moments)
 
 
 def _moments(column: Any, name: str, place: Place) -> list[datetime | None]:
-    """In UTC, from dates and times, or from seconds or milliseconds since 1970."""
-    cells = np.asarray(column)
-    cells = cells.astype("datetime64[s]").astype(object) if cells.dtype.kind == "M" else as_cells(column)
+    """In UTC, from dates and times, or from seconds, milliseconds or microseconds since 1970."""
     found: list[datetime | None] = []
-    for row, cell in enumerate(cells.flat):
+    for row, cell in enumerate(dated_cells(column).flat):
         if is_blank(cell):
             found.append(None)
-        elif number := re.fullmatch(r"(1\d{9})(\d{3})?([.,]\d*)?", str(cell).strip()):
+        elif number := re.fullmatch(r"(1\d{9})(\d{3}){0,2}([.,]\d*)?", str(cell).strip()):
             found.append(datetime.fromtimestamp(int(number[1]), UTC).replace(tzinfo=None))
         else:
             with located(f"{place(row)}: {name}"):
@@ -169,10 +175,20 @@ def _moments(column: Any, name: str, place: Place) -> list[datetime | None]:
     return found
 
 
-def _without_repeats(names: list[str], reasons: np.ndarray) -> np.ndarray:
-    firsts = {name: row for row, name in reversed(list(enumerate(names)))}
-    repeated = np.array([firsts[name] != row for row, name in enumerate(names)])
-    return np.where(repeated & (reasons == ""), "the same option is quoted earlier", reasons)
+def _without_repeats(names: list[str], moments: list[datetime | None], reasons: np.ndarray, place: Place) -> np.ndarray:
+    """Of an option's rows, the latest one is kept. They must all be of one snapshot."""
+    kept: dict[str, int] = {}
+    for row, (name, moment) in enumerate(zip(names, moments, strict=True)):
+        other = moments[kept.setdefault(name, row)]
+        if moment and other and abs(moment - other) > _ONE_SNAPSHOT:
+            raise FeynkacError(
+                f"{place(row)}: {name} has the time {moment:%Y-%m-%d %H:%M} here, and {other:%Y-%m-%d %H:%M} at "
+                f"{place(kept[name])}, but one surface needs one time; keep one snapshot"
+            )
+        if moment and other and moment > other:
+            kept[name] = row
+    repeated = np.array([kept[name] != row for row, name in enumerate(names)])
+    return np.where(repeated & (reasons == ""), "the same option has another row, which is no older", reasons)
 
 
 def _texts(column: Any) -> list[str]:

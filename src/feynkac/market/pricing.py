@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feynkac.batches import Rows
-from feynkac.errors import FeynkacError
+from feynkac.errors import FeynkacError, abridge
 from feynkac.frames import Table, as_mapping, indexed_like
 from feynkac.market.conditions import check_agreement, check_conditions, check_settled
 from feynkac.market.curves import Curve
@@ -16,6 +16,7 @@ from feynkac.market.day import Day
 from feynkac.market.desk import Desk, desk_for
 from feynkac.market.greeks import certain_greeks, greek_names
 from feynkac.market.products import product_for
+from feynkac.market.products.originals import changes_to_equation
 from feynkac.market.saved import SavedFit
 from feynkac.market.terms import Place, by_index
 from feynkac.market.valuation import IN_A_WING, OUTSIDE, valuation_for
@@ -101,8 +102,16 @@ def simulate(
 
 def fuller_model(problem: Problem, labels: Iterable[object]) -> Model | None:
     """The shipped model that takes over for trades with these columns, if one does."""
-    name, terms = product_for(problem).fuller or ("", [])
-    return shipped_model(name) if terms and any(match_names(labels, [term.name for term in terms])) else None
+    product = product_for(problem)
+    name, terms = product.fuller or ("", [])
+    if not terms or not any(match_names(labels, [term.name for term in terms])):
+        return None
+    if changes := changes_to_equation(problem, product.name):
+        raise FeynkacError(
+            f"these trades need {name}, but this copy of {product.name} changes {abridge(changes)}; make that change "
+            f"in a copy of {name}"
+        )
+    return shipped_model(name)
 
 
 def read_trades(desk: Desk, table: Table, terms: Mapping[str, Any], place: Place, day: Day | None = None) -> Rows:

@@ -30,7 +30,9 @@ NUMERIC = (*QUOTED, "strike", "maturity", "spot", "rate", "dividend", "forward",
 MAX_QUOTES = 100_000
 
 _OWN = (*NUMERIC, "right")
-_NO_FORWARD = "too few calls and puts share a strike to give this maturity's forward; state the spot and the rate"
+_HALF_AN_HOUR = 1 / (365 * 48)
+_AMERICAN = "The quotes are American"
+_NO_FORWARD = "too few calls and puts share a strike, and agree, to give this forward; state the spot and the rate"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Quotes:
 
     def __len__(self) -> int:
         return len(self.place)
+
+    @property
+    def has_european_prices(self) -> bool:
+        """Whether the vols come from prices that were read as European ones."""
+        return (self.right != "").any() and not any(note.startswith(_AMERICAN) for note in self.notes)
 
     def columns(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)[:-2]}
@@ -112,7 +119,10 @@ class Quotes:
         table = _with_carry(table, {"spot": spot, "rate": rate, "dividend": dividend}, curve, as_of)
         reader = _Reader(table, place, listing.reasons if listing else None)
         quotes = reader.read(exercise)
-        return replace(quotes, notes=[*(listing.notes if listing else []), *quotes.notes])
+        used = {term.name for term in reader.source.terms}
+        unused = [name for name, value in {"rate": rate, "dividend": dividend}.items() if value and name not in used]
+        notes = [f"The stated {name} plays no part, as the forwards come from the quotes." for name in unused]
+        return replace(quotes, notes=[*(listing.notes if listing else []), *notes, *quotes.notes])
 
 
 class _Reader:
@@ -144,7 +154,7 @@ class _Reader:
         for name, side in zip(self.quoted, sides, strict=True):
             self._drop(~(side > 0), f"no {name}")
         self._drop(sides[0] > sides[-1], "the bid is above the ask")
-        self._drop(known["maturity"] <= 0, "it expires on the day of the quotes, or earlier")
+        self._drop(known["maturity"] < _HALF_AN_HOUR, "it expires on the day, within half an hour, or earlier")
         mid = np.where(self.reasons == "", sides.mean(axis=0), np.nan)
         forward, discount = np.array(self.source.compute(known))
         if self.as_vols:
@@ -220,7 +230,7 @@ class _Reader:
 
     def _as_european(self, mid: np.ndarray, forward: np.ndarray, discount: np.ndarray, evidence: str) -> np.ndarray:
         because = f", as {evidence}; --exercise european overrides that" if evidence else ""
-        self.notes.append(f"The quotes are American{because}. The premium for early exercise is removed.")
+        self.notes.append(f"{_AMERICAN}{because}. The premium for early exercise is removed.")
         known, rows, prices = self.known, np.flatnonzero(self.reasons == ""), np.full(len(mid), np.nan)
         if rows.size:
             first, spot = rows[known["maturity"][rows].argmin()], self._column("spot")

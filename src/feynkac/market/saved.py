@@ -13,10 +13,12 @@ from feynkac.errors import FeynkacError
 from feynkac.files import PathLike
 from feynkac.market.curves import Curve
 from feynkac.market.products.base import Product
-from feynkac.market.products.european import OwnModel
+from feynkac.market.products.european import BlackScholes, OwnModel
 
 # A fit's record also lists its quotes, of which there are at most 100,000.
 _MAX_BYTES = 2**27
+# In years: dividends before so near an expiry are no larger than the noise in a spot.
+_SOON = 0.1
 
 
 class _Value(BaseModel):
@@ -44,8 +46,8 @@ class SavedFit:
     terms: dict[str, float]
     """The parameters, fitted or held."""
     spot: float
-    spot_is_known: bool
-    """If not, `spot` is that with no dividend before the first expiry."""
+    fixes_spot: bool
+    """If the quotes neither state nor imply it, `spot` is that with no dividend before the first expiry."""
     curve: Curve
     """It gives the fit's discounts and, on `spot`, its forwards."""
 
@@ -59,6 +61,13 @@ class SavedFit:
         if not hasattr(fit, "record"):
             raise FeynkacError(f"a fit is what market.fit or market.load_fit gives, not {type(fit).__name__}")
         return _from_record(_Record.model_validate(fit.record()))
+
+    def check_serves(self, product: Product) -> None:
+        """Black and Scholes's one vol serves each of their products on one asset."""
+        vol = product.terms.terms.get("vol")
+        takes_vol = vol is not None and not vol.assets and not isinstance(product, OwnModel)
+        if self.model != model_name(product) and not (self.model == BlackScholes.name and takes_vol):
+            raise FeynkacError(f"the fit is of {self.model}, but this is {model_name(product)}")
 
 
 def load_fit(path: PathLike) -> SavedFit:
@@ -83,9 +92,18 @@ def model_name(product: Product) -> str:
 
 
 def _from_record(record: _Record) -> SavedFit:
-    first = min(record.expiries, key=lambda expiry: expiry.maturity)
-    maturity, forward, discount = np.array([[e.maturity, e.forward, e.discount] for e in record.expiries]).T
-    spot = record.spot or first.forward * first.discount
-    yields = {"rate": -np.log(discount) / maturity, "dividend": -np.log(forward * discount / spot) / maturity}
+    maturity, forward, discount = np.array(sorted([e.maturity, e.forward, e.discount] for e in record.expiries)).T
+    prepaid = forward * discount
+    implied = _implied_spot(maturity, prepaid)
+    spot = record.spot or implied or float(prepaid[0])
+    yields = {"rate": -np.log(discount) / maturity, "dividend": -np.log(prepaid / spot) / maturity}
     terms = {name: each.value for name, each in record.parameters.items()} | record.held
-    return SavedFit(record.model, terms, spot, bool(record.spot), Curve(maturity, yields, np.full(len(maturity), "")))
+    curve = Curve(maturity, yields, np.full(len(maturity), ""))
+    return SavedFit(record.model, terms, spot, bool(record.spot or implied), curve)
+
+
+def _implied_spot(maturity: np.ndarray, prepaid: np.ndarray) -> float | None:
+    """The dividend yield between the first and the last expiry is taken to hold before them too."""
+    if (span := maturity[-1] - maturity[0]) > maturity[0] / 4:
+        return float(prepaid[0] * (prepaid[0] / prepaid[-1]) ** (maturity[0] / span))
+    return float(prepaid[0]) if maturity[0] < _SOON else None

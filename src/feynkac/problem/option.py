@@ -15,6 +15,7 @@ from feynkac.problem.shapes import ONE_NUMBER
 
 # As a share of the forward. It stands for a strike of 0, whose logarithm is needed.
 _LEAST_STRIKE = 1e-12
+_OF_A_FORWARD = {"spot", "rate", "dividend"}
 
 
 class Contract(NamedTuple):
@@ -40,6 +41,12 @@ class Option:
         self.column = self._strike_column(counts_deviations=table.deviation is not None)
         self._forward = self._formula("forward", str(table.forward))
         self._deviation = None if table.deviation is None else self._formula("deviation", table.deviation)
+        varying = {name for name, each in equation.box.inputs.items() if not each.fixed}
+        if unread := sorted((varying & _OF_A_FORWARD) - self._forward.reads):
+            raise FeynkacError(
+                f"market.forward does not read the input {unread[0]}, which would be given each trade's {unread[0]}; "
+                "if it means something else, rename it"
+            )
 
     @property
     def counts_deviations(self) -> bool:

@@ -25,6 +25,8 @@ from feynkac.tables.trades import columns_of
 Columns = dict[str, list[Any]]
 
 _MAX_JSON_BYTES = 2**27
+# Such a column tells a table's kind, whatever others have been added to it.
+_LISTED = {"contractsymbol", "instrument_name"}
 
 
 def read_quotes(
@@ -50,7 +52,7 @@ def read_quotes(
         moment = None if as_of is None else dates.read_moment(as_of)
     options: dict[str, Any] = {"as_of": as_of, "spot": spot, "rate": rate, "dividend": dividend, "curve": curve}
     dialect, chains = Dialect(sheet, decimal), []
-    # Tables with the same columns are joined first, since parity may need calls from one and puts from another.
+    # Tables of one kind are joined first, since parity may need calls from one and puts from another.
     tables: dict[frozenset[str], tuple[Columns, list[str]]] = {}
     for source in map(str, sources):
         if source.lower().endswith(".json"):
@@ -62,10 +64,10 @@ def read_quotes(
             table = Table(label_of(source), header, dialect, (*QUOTED, *listings.NUMERIC, "dividend"))
             exercise = _exercise_in_headings(table, exercise)
             columns, places = _read_plain(table)
-        joined, all_places = tables.setdefault(frozenset(columns), ({name: [] for name in columns}, []))
+        joined, all_places = tables.setdefault(frozenset(columns.keys() & _LISTED or columns), ({}, []))
+        for name in {**joined, **columns}:
+            joined.setdefault(name, [None] * len(all_places)).extend(columns.get(name, [None] * len(places)))
         all_places.extend(places)
-        for name, cells in columns.items():
-            joined[name].extend(cells)
     plain = [Quotes.from_table(columns, places.__getitem__, exercise, **options) for columns, places in tables.values()]
     return Quotes.join([*plain, *([_surface(chains, exercise, options)] if chains else [])])
 
@@ -103,7 +105,7 @@ def _read_plain(table: Table) -> tuple[Columns, list[str]]:
 
 
 def _read_json(source: str) -> tuple[Columns, list[str]]:
-    """Deribit's answer as it comes, or the list of records within it."""
+    """Deribit's answer as it comes, a list of answers, or a list of the records within them."""
     try:
         with Path(source).open("rb") as file:
             data = json.loads(file.read(_MAX_JSON_BYTES))
@@ -111,14 +113,19 @@ def _read_json(source: str) -> tuple[Columns, list[str]]:
         raise FeynkacError(f"cannot read {source}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise FeynkacError(f"{source}: this is not JSON of up to {_MAX_JSON_BYTES:,} bytes ({error})") from error
-    records = data.get("result") if isinstance(data, dict) else data
-    if not (isinstance(records, list) and records and all(isinstance(record, dict) for record in records)):
+    answers = [each.get("result", each) if isinstance(each, dict) else each for each in _as_list(data)]
+    records = [record for answer in answers for record in _as_list(answer)]
+    if not (records and all(isinstance(record, dict) for record in records)):
         raise FeynkacError(f'{source}: expected a list of quotes, alone or under "result"')
     names = dict.fromkeys(
         name for record in records for name, value in record.items() if not isinstance(value, dict | list)
     )
     columns = {name.casefold(): [record.get(name) for record in records] for name in names}
     return columns, [f"{source}, quote {number + 1}" for number in range(len(records))]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _surface(chains: list[Chain], exercise: str | None, options: dict[str, Any]) -> Quotes:

@@ -76,7 +76,8 @@ def read_book_table(source: str, models: Mapping[str, Model], dialect: Dialect) 
     numeric = common.union(*(each.numeric for each in terms))
     table = _table(label, grids, numeric, _dated(terms), dialect, numeric)
     assets = (f"underlying_{index}" for each in terms for index in range(each.terms["spot"].assets))
-    _report_unread(table, [*books.OWN, "expiry", *assets, *(name for each in terms for name in each.box.positions)])
+    own = [*books.OWN, *books.side_labels(columns_of(first, whole)), "expiry", *assets]
+    _report_unread(table, [*own, *(name for each in terms for name in each.box.positions)])
     return table
 
 

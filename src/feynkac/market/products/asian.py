@@ -1,17 +1,21 @@
 """Calls and puts on an arithmetic average."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from feynkac.arrays import as_floats
 from feynkac.market import features as kinds
-from feynkac.market.products.base import VANILLA, VOL, Many, Product, Settlement, Values, by_parity
-from feynkac.market.terms import Term
+from feynkac.market.products.base import VANILLA, VOL, Many, PeriodsLeft, Product, Settlement, Values, by_parity
+from feynkac.market.terms import Place, Term, or_else, read_words
+from feynkac.market.times import EACH_WEEK, EACH_WEEKDAY
 from feynkac.problem.option import Option, side_of
 
-_A_YEAR = {"continuous": 0, "daily": 252, "weekly": 52, "monthly": 12, "quarterly": 4, "semiannual": 2, "annual": 1}
+_A_YEAR = {"continuous": 0, "daily": EACH_WEEKDAY, "weekly": EACH_WEEK}
+_A_YEAR |= {"monthly": 12, "quarterly": 4, "semiannual": 2, "annual": 1}
 _NOT_GIVEN = -1.0
 _SCHEDULE = [
     Term("fixings", 0, words={"continuous": 0, "cont": 0}, or_number=True, default=0.0),
@@ -71,12 +75,25 @@ class AsianWithFixings(Product):
         "z": "the log strike in standard deviations",
     }
     strike_input = "z"
+    has_calendar = True
     # Words such as "monthly" in a description can no longer mislead, once columns state the fixings.
     features = (*Asian.features[:-1], kinds.OTHER_FIXINGS)
     option: Option
 
     def list_terms(self) -> list[Term]:
         return [*VANILLA, VOL, *_SCHEDULE]
+
+    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+        count, frequency = (read_words(term, stated.get(term.name, 0), place) for term in _SCHEDULE[:2])
+        maturity, first, past = (
+            as_floats(name, or_else(stated.get(name, np.nan), np.nan))
+            for name in ("maturity", "first_fixing", "past_fixings")
+        )
+        periods = periods_left(frequency)
+        decides = (periods > 0) & np.isnan(first)
+        count = np.where(decides & (count == 0), _count(np, periods, past > 0), count)
+        following = np.clip((periods - count + 1) / np.maximum(frequency, 1), 0, maturity)
+        return {"fixings": count, "first_fixing": np.where(decides & (count > 1), following, first)}
 
     def faults(self, trades: Many) -> Iterator[tuple[np.ndarray, str]]:
         count, frequency, first, past, elapsed, average = (trades[term.name] for term in _SCHEDULE)
@@ -90,8 +107,9 @@ class AsianWithFixings(Product):
         yield (count == 1) & (first >= 0) & (first < maturity - 1e-9), "a single fixing must be at the maturity"
         yield ~discrete & begun & (first > 0), "a continuous average that has begun has no first_fixing to come"
         yield (
-            (frequency > 0) & (count - 1 > maturity * frequency * 1.02 + _STUB),
-            ("so many fixings do not fit before the maturity; fixings counts only those that are still to come"),
+            # Weekends and short months let a few more fit than an even schedule has.
+            (frequency > 0) & (count - 1 > (1.04 * maturity + 3 / 365) * frequency),
+            "so many fixings do not fit before the maturity; fixings counts only those that are still to come",
         )
 
     def inputs(self, trade: Values) -> Values:
@@ -138,14 +156,21 @@ def _scheduled(trade: Values) -> Values:
     if "count" in trade:
         return trade
     maturity, frequency, first = trade["maturity"], trade["fixing_frequency"], trade["first_fixing"]
-    by_frequency = jnp.maximum(jnp.ceil(maturity * frequency - jnp.where(trade["past_fixings"] > 0, 1e-6, _STUB)), 1)
+    by_frequency = _count(jnp, maturity * frequency, trade["past_fixings"] > 0)
     by_frequency = jnp.where(first >= 0, jnp.round((maturity - first) * frequency) + 1, by_frequency)
     count = jnp.where(trade["fixings"] > 0, trade["fixings"], jnp.where(frequency > 0, by_frequency, 0.0))
-    between = jnp.where(frequency > 0, 1 / jnp.maximum(frequency, 1), maturity / jnp.maximum(count, 1))
+    past = jnp.where(trade["elapsed"] > 0, trade["past_fixings"], 0.0)
+    evenly = (maturity + trade["elapsed"]) / jnp.maximum(count + past, 1)
+    between = jnp.where(frequency > 0, 1 / jnp.maximum(frequency, 1), evenly)
     first = jnp.where(first >= 0, first, jnp.where(count > 0, jnp.maximum(maturity - (count - 1) * between, 0), 0.0))
     done = jnp.where((count > 0) | (trade["past_fixings"] > 0), trade["past_fixings"], trade["elapsed"])
     first = jnp.where(count == 1, maturity, first)
     return {**trade, "count": count, "first": first, "done": done, "sum": done * trade["average_so_far"]}
+
+
+def _count(xp: Any, periods: Any, begun: Any) -> Any:
+    """Of the fixings to come, with `xp` either NumPy or JAX's."""
+    return xp.maximum(xp.ceil(periods - xp.where(begun, 1e-6, _STUB)), 1)
 
 
 def _parts(trade: Values) -> tuple[Array, Array]:

@@ -9,8 +9,8 @@ from jax import Array
 
 from feynkac.errors import FeynkacError
 from feynkac.market import features as kinds
-from feynkac.market.products.base import Many, Product, Settlement, Values
-from feynkac.market.terms import MATURITY, RATE, Term, flag
+from feynkac.market.products.base import Many, PeriodsLeft, Product, Settlement, Values
+from feynkac.market.terms import MATURITY, RATE, Place, Term, flag, or_else
 from feynkac.problem.problem import Problem
 
 _FREQUENCIES = {1: ("annual", "yearly"), 2: ("semiannual", "semi", "annual"), 4: ("quarterly",), 12: ("monthly",)}
@@ -25,6 +25,7 @@ class Autocallable(Product):
         **{"rate": "rate", "coupon": "coupon_per_year / dates_per_year"},
     }
     strike_input = None
+    has_calendar = True
 
     def __init__(self, problem: Problem):
         if "dates_per_year" not in problem.document.constants:
@@ -40,6 +41,10 @@ class Autocallable(Product):
         notional = Term("notional", default=1.0, may_be_blank=False, misnomer=r"nominal|principal|face|denomination")
         own = [Term("correlation", -1, 1), Term("coupon_per_year", 0, 1), flag("knocked_in"), notional]
         return [*levels, MATURITY, RATE, *own]
+
+    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+        """The model's periods are equally long, so time is counted in periods. Then no date is gained or lost."""
+        return {"maturity": or_else(periods_left(self._dates_per_year) / self._dates_per_year, stated["maturity"])}
 
     def inputs(self, trade: Values) -> Values:
         return {

@@ -1,7 +1,7 @@
 """What every adapter offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ from jax import Array
 
 from feynkac.errors import FeynkacError, abridge
 from feynkac.market.features import NOT_VANILLA, Feature
-from feynkac.market.products.originals import changes_to_equation
-from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Term, Terms, any_number, dividend
+from feynkac.market.products.originals import changes_to_equation, scales_with
+from feynkac.market.terms import MATURITY, RATE, RIGHT, STRIKE, Place, Term, Terms, any_number, dividend
 from feynkac.problem.option import Option
 from feynkac.problem.problem import Problem
 
@@ -19,6 +19,8 @@ Values = Mapping[str, Any]
 """One trade's terms or one point's inputs, by name. Words are numbers, and a call's `right` is 1."""
 Many = Mapping[str, np.ndarray]
 """The same for many trades, in NumPy."""
+PeriodsLeft = Callable[[Any], np.ndarray]
+"""Dates a year → how many periods each trade has still to run. NaN where its expiry is no date."""
 
 VANILLA = [RIGHT, Term("spot"), STRIKE, MATURITY, RATE, dividend()]
 VOL = Term("vol", 0, 10)
@@ -51,6 +53,10 @@ class Product(ABC):
     """Whether vega is for a shift of the implied vol, as there is no one vol among the terms."""
     lognormal: ClassVar[bool] = False
     """Whether its bounds or parities hold only under Black and Scholes's model."""
+    rescaled: ClassVar[str | None] = None
+    """A state that is put into units that depend on the strike. Its dynamics must not depend on its level."""
+    has_calendar: ClassVar[bool] = False
+    """Whether it has dates before its expiry. See `by_calendar`."""
     least_time_value: ClassVar[float] = 1e-7
     """As a share of the forward. Below it the model says nothing of the implied vol."""
 
@@ -60,11 +66,7 @@ class Product(ABC):
             raise FeynkacError(f"market.product: {self.name} needs the inputs {abridge(sorted(missing))}")
         self.option: Option | None = problem.task.option
         self.others = [name for name, each in inputs.items() if name not in self.meanings and not each.fixed]
-        if self.lognormal and (changes := self.others or changes_to_equation(problem, self.name)):
-            raise FeynkacError(
-                f"market.product: {self.name} rests on Black and Scholes's model, but this file adds or changes "
-                f"{abridge(changes)}; remove [market], and use eval"
-            )
+        self._check_edits()
         terms = {term.name: term for term in self.list_terms()}
         for name in self.others:
             term = terms.setdefault(name, any_number(name, inputs[name].low.size if inputs[name].shape else 0))
@@ -75,6 +77,20 @@ class Product(ABC):
         fixed = {name: each.low for name, each in inputs.items() if each.fixed and name not in self.meanings}
         self.settled = {name: value for name, value in (constants | fixed).items() if name not in terms}
         """What training has fixed. A trade that states one of these must agree."""
+
+    def _check_edits(self) -> None:
+        """Refuse a copy of the built-in problem whose equation this adapter would misread."""
+        problem, state = self.problem, self.rescaled
+        if self.lognormal and (changes := self.others or changes_to_equation(problem, self.name)):
+            raise FeynkacError(
+                f"market.product: {self.name} rests on Black and Scholes's model, but this file adds or changes "
+                f"{abridge(changes)}; remove [market], and use eval"
+            )
+        if state and changes_to_equation(problem, self.name) and not scales_with(problem.equation, state):
+            raise FeynkacError(
+                f"market.product: {self.name} scales {state} with each strike, so the drift and the diffusion must be "
+                "proportional to it; for a local vol, give [market] option, forward and strike, or use eval"
+            )
 
     @abstractmethod
     def list_terms(self) -> list[Term]: ...
@@ -107,6 +123,10 @@ class Product(ABC):
     def refined(self, trade: Values, price: Array, greeks: list[Array]) -> list[Array]:
         """The Greeks, with any that the product knows a better way to."""
         return greeks
+
+    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+        """The terms that months and weekdays decide, where a trade's expiry is a date."""
+        return {}
 
     def faults(self, trades: Many) -> Iterator[tuple[np.ndarray, str]]:
         """Which trades have terms that contradict each other, and how."""

@@ -25,6 +25,8 @@ _NEGLIGIBLE = 1e-5
 
 
 class _Several(Product):
+    rescaled = "x"
+
     @property
     def _assets(self) -> int:
         return self.problem.box.inputs["x"].low.size

@@ -43,7 +43,7 @@ class European(Product):
 class BlackScholes(European):
     name = "black-scholes"
     meanings: Mapping[str, str] = {"t": "maturity", "x": "forward / strike", "vol": "vol"}
-    strike_input = "x"
+    strike_input = rescaled = "x"
 
     def list_terms(self) -> list[Term]:
         return [*VANILLA, VOL]
