@@ -1,5 +1,6 @@
 """The names of inputs and results, and the labels that people type for them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
@@ -11,18 +12,18 @@ _RESULTS = ("u", "stderr", "sd")
 def match_names(labels: Iterable[object], names: Collection[str]) -> list[str | None]:
     """The name that each of a table's labels stands for.
 
-    Spaces around a label do not count, and those within it are underscores. Nor does letter case count, unless it
-    tells two names or labels apart.
+    Spaces around a label do not count, and those within it are underscores. Nor do letter case and underscores between
+    letters count, unless they tell two names or labels apart. So Last Price is lastPrice.
     """
     texts = [str(label).strip() for label in labels]
-    exact, uses = set(texts), Counter(map(_folded, names))
-    folded = {_folded(name): name for name in names if uses[_folded(name)] == 1 and name not in exact}
-    return [text if text in names else None if text in _RESULTS else folded.get(_folded(text)) for text in texts]
+    exact, uses = set(texts), Counter(map(folded_name, names))
+    folded = {folded_name(name): name for name in names if uses[folded_name(name)] == 1 and name not in exact}
+    return [text if text in names else None if text in _RESULTS else folded.get(folded_name(text)) for text in texts]
 
 
 @lru_cache(maxsize=4096)
-def _folded(text: str) -> str:
-    return "_".join(text.casefold().split())
+def folded_name(text: str) -> str:
+    return re.sub(r"(?<=[a-z])_(?=[a-z])", "", "_".join(text.casefold().split()))
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ import pytest
 
 import feynkac
 from feynkac import FeynkacError, market
+from feynkac.market.terms import words_of
 
 TODAY, EXPIRIES = date(2025, 3, 3), (date(2025, 3, 21), date(2025, 9, 19), date(2027, 6, 17))
 SPOT, RATE, DIVIDEND = 200.0, 0.045, 0.01
@@ -55,13 +56,20 @@ def assert_right(quotes, count=39):
 def test_yfinance_files_of_calls_and_of_puts_give_european_vols(tmp_path):
     calls = yahoo()["contractSymbol"].str[9] == "C"
     yahoo()[calls].to_csv(tmp_path / "calls.csv")
-    yahoo()[~calls].to_csv(tmp_path / "puts.csv", sep=";", decimal=",")
+    yahoo()[~calls].to_csv(tmp_path / "puts.csv", sep=";", decimal=",", index=False)
     quotes = feynkac.read_quotes(tmp_path / "calls.csv", tmp_path / "puts.csv")
     assert_right(quotes)
     assert np.unique(quotes.maturity * 365) == pytest.approx([(expiry - TODAY).days for expiry in EXPIRIES])
     assert "The quotes are American" in quotes.notes[1]
     with pytest.raises(AssertionError):
         assert_right(market.Quotes.from_table(yahoo(), exercise="european"))
+
+
+def test_labels_may_be_spelt_as_words(tmp_path):
+    yahoo().rename(columns=words_of).to_csv(tmp_path / "yahoo.csv")
+    assert_right(feynkac.read_quotes(tmp_path / "yahoo.csv"))
+    pd.DataFrame(deribit()).rename(columns=words_of).to_csv(tmp_path / "deribit.csv")
+    assert feynkac.read_quotes(tmp_path / "deribit.csv").implied_vol.tolist() == [0.6] * 8
 
 
 def test_one_right_alone_needs_the_spot_and_the_rate():

@@ -171,7 +171,7 @@ def test_hours_count_where_both_dates_have_them():
         price("2025-03-09", "2025-03-08 20:00")
 
 
-def test_a_curves_dividends_reach_each_asset_or_are_missed_aloud():
+def test_a_curves_dividends_reach_each_asset_or_are_missed_aloud(caplog):
     curve = {"maturity": [1, 1], "dividend": [0.02, 0.05], "underlying": ["ABC", "XYZ"]}
     with pytest.raises(FeynkacError, match="row 0: the curve's dividends go by underlying"):
         market.price(shipped("black-scholes"), TRADE | {"dividend": [None], "ticker": ["ABC"]}, curve=curve)
@@ -179,6 +179,7 @@ def test_a_curves_dividends_reach_each_asset_or_are_missed_aloud():
     table = {f"underlying_{index}": [name] for index, name in enumerate(["xyz", "other", "abc"])}
     trades = read_trades(desk, TRADE | table | {"dividend": [np.nan], "correlation": 0.3}, {}, str, day)
     assert desk.terms.by_name(trades.whole())["dividend"].tolist() == [[0.05, 0, 0.02]]
+    assert "no dividend for OTHER" in caplog.text
     note = desk_for(feynkac.load_problem("autocallable"))
     with pytest.raises(FeynkacError, match="the curve has a dividend, but this model has none"):
         read_trades(note, table, NOTE, str, day)

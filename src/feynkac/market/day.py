@@ -1,5 +1,6 @@
 """What a table of trades leaves to the day: the date, the curves and a fitted model."""
 
+import logging
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feynkac.arrays import as_floats
-from feynkac.errors import FeynkacError, located
+from feynkac.errors import FeynkacError, abridge, located
 from feynkac.market.curves import Curve, names_of
 from feynkac.market.dates import read_day
 from feynkac.market.products.base import Product
@@ -16,6 +17,8 @@ from feynkac.market.saved import SavedFit
 from feynkac.market.terms import Place, or_else
 from feynkac.market.times import dated_cells, holds_words, in_years, periods_left
 from feynkac.names import columns_named
+
+log = logging.getLogger("feynkac")
 
 # In multiples of a fit's last maturity. The noise in its rate and dividend grows as much.
 _FURTHEST = 4
@@ -100,10 +103,13 @@ def _dividends_from(
             return
         del values["dividend"]
     for end, column in found.items():
-        name, nameless = f"dividend{end}", names_of(beside.get(f"underlying{end}", "")) == ""
+        name, underlyings = f"dividend{end}", names_of(beside.get(f"underlying{end}", ""))
         values[name] = or_else(values.get(name, np.nan), column)
         cause = f"the curve's dividends go by underlying, so this trade needs an underlying{end} or a {name}"
-        _refuse(np.isnan(_stated(values, name)) & nameless & (not optional), place, cause)
+        lacking, underlyings = np.broadcast_arrays(np.isnan(_stated(values, name)) & (not optional), underlyings)
+        _refuse(lacking & (underlyings == ""), place, cause)
+        if lacking.any():
+            log.warning("The curve has no dividend for %s, so it is 0.", abridge(np.unique(underlyings[lacking])))
 
 
 def _from_fit(fit: SavedFit, product: Product, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:

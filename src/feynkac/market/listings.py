@@ -17,7 +17,7 @@ from feynkac.market.times import dated_cells
 from feynkac.names import columns_named
 
 # Columns that people add to yfinance's own, for the price of the underlying.
-_SPOTS = ("spot", "currentPrice", "underlyingPrice", "underlying_price", "spot_price", "spotPrice", "stock_price")
+_SPOTS = ("spot", "currentPrice", "underlying_price", "spot_price", "stock_price")
 _SIDES = ("bid_price", "ask_price", "best_bid_price", "best_ask_price")
 NUMERIC = ("lastPrice", *_SPOTS, "mark_iv", "mark_price", *_SIDES)
 """Beside those of a plain table. Any of their cells may be empty."""

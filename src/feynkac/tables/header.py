@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from feynkac.errors import FeynkacError, abridge
-from feynkac.names import match_names
+from feynkac.names import folded_name, match_names
 from feynkac.tables.grids import Grid, Row, filled
 from feynkac.tables.numbers import is_number
 from feynkac.tables.workbooks import Sheet
@@ -37,11 +37,11 @@ class Header:
 
 def find_header(grids: list[Grid], names: Collection[str]) -> Header:
     """The first header of the grid that has the best one."""
-    spellings = {name.casefold() for name in names}
+    spellings = set(map(folded_name, names))
     heads, ranked = {grid: _head(grid) for grid in grids}, []
     for grid, head in heads.items():
         for index, (row, cells) in enumerate(head):
-            if any(_label(cell).casefold() in spellings for cell in cells):
+            if any(folded_name(_label(cell)) in spellings for cell in cells):
                 header = _header(grid, row, cells, names)
                 if header.known:
                     ranked.append((_rank(header, _first_below(head, index)), header))

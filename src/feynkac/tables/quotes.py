@@ -15,6 +15,7 @@ from feynkac.market.conditions import check_heading
 from feynkac.market.curves import Curve
 from feynkac.market.features import EARLY_EXERCISE, NOT_VANILLA
 from feynkac.market.quotes import NUMERIC, QUOTED, Dropped, Quotes
+from feynkac.names import columns_named
 from feynkac.tables.chains import CHAIN_NAMES, Chain, read_chain
 from feynkac.tables.dialect import Dialect
 from feynkac.tables.grids import label_of, read_grids
@@ -26,7 +27,7 @@ Columns = dict[str, list[Any]]
 
 _MAX_JSON_BYTES = 2**27
 # Such a column tells a table's kind, whatever others have been added to it.
-_LISTED = {"contractsymbol", "instrument_name"}
+_LISTED = ("contractSymbol", "instrument_name")
 
 
 def read_quotes(
@@ -64,7 +65,7 @@ def read_quotes(
             table = Table(label_of(source), header, dialect, (*QUOTED, *listings.NUMERIC, "dividend"))
             exercise = _exercise_in_headings(table, exercise)
             columns, places = _read_plain(table)
-        joined, all_places = tables.setdefault(frozenset(columns.keys() & _LISTED or columns), ({}, []))
+        joined, all_places = tables.setdefault(frozenset(columns_named(columns, _LISTED) or columns), ({}, []))
         for name in {**joined, **columns}:
             joined.setdefault(name, [None] * len(all_places)).extend(columns.get(name, [None] * len(places)))
         all_places.extend(places)
