@@ -126,6 +126,14 @@ def test_the_american_model_takes_prices_as_american_and_prices_with_its_fit():
         market.fit(shipped("american"), market.Quotes.from_table(table))
 
 
+def test_american_puts_far_beyond_the_models_strikes_keep_their_vol():
+    strikes = np.array([25.0, 40, 60, 100, 130])
+    prices = [pricers.american("put", 255, strike, 1.8, 0.04, 0, 0.55) for strike in strikes]
+    table = {"right": "put", "strike": strikes, "maturity": 1.8, "price": prices}
+    quotes = market.Quotes.from_table(table, exercise="american", spot=255, rate=0.04, dividend=0)
+    assert quotes.implied_vol == pytest.approx([0.55] * 5, abs=1e-3)
+
+
 def test_a_stale_pair_does_not_move_an_american_forward():
     stale = yahoo().copy()
     stale.loc[[30, 56], ["bid", "ask"]] += 4
@@ -160,6 +168,9 @@ def test_deribits_vols_and_prices_agree_as_json_and_as_a_table(tmp_path, coin, f
     assert by_vols.dropped[0].reason == "it is no option"
     result = market.fit(shipped("black-scholes"), frame, check=False)
     assert result.within_spreads == result.with_spreads == 4
+    trades = {"right": "call", "strike": forward, "expiry": ["2025-03-09", "2025-04-07"]}
+    truth = [pricers.european("call", forward, forward, days / 365, 0, 0, 0.6) for days in (0.75, 30)]
+    assert market.price(shipped("black-scholes"), trades, fit=result)["price"] == pytest.approx(truth, rel=1e-3)
     with pytest.raises(FeynkacError, match="give --as-of"):
         market.Quotes.from_table(frame.drop(columns="creation_timestamp"))
     assert market.Quotes.from_table(frame, as_of="2025-03-08 14:00").maturity.tolist() == by_vols.maturity.tolist()

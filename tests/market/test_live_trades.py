@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import date, timedelta
 from functools import cache
 
 import event_pricers
@@ -78,7 +79,6 @@ def test_a_continuous_average_that_has_begun_has_the_value_and_greeks_of_its_res
         ("2025-07-30", "2025-12-31", {"fixing_frequency": "monthly", "fixings": 6}, 6, 1),
         ("2025-07-30", "2025-12-31", {"fixings": 6, "elapsed": "2024-12-31"}, 6, 1),
         ("2025-07-04", "2025-12-26", {"fixing_frequency": "weekly"}, 25, 7),
-        ("2025-07-07", "2025-07-11", {"fixing_frequency": "daily"}, 4, 1),
         ("2025-07-07", "2025-07-11", {"fixing_frequency": "daily", "fixings": 4}, 4, 1),
     ],
 )
@@ -91,6 +91,18 @@ def test_fixings_to_come_are_counted_on_the_calendar(as_of, expiry, terms, fixin
     rest = TRADE | {"maturity": maturity, "strike": (100 - (1 - left) * 90) / left}
     truth = left * pricers.asian_with_fixings(**rest, fixings=fixings, first_fixing=days / 365)
     assert found["price"] == pytest.approx(truth, rel=0.02, abs=1e-3)
+
+
+@pytest.mark.parametrize("days", [3, 5, 6, 12, 30])
+def test_daily_fixings_skip_weekends(days):
+    today = date(2025, 10, 1)
+    dates = pd.bdate_range(today + timedelta(1), today + timedelta(days))
+    times, left = (dates - pd.Timestamp(today)).days.to_numpy() / 365, len(dates) / (len(dates) + 17)
+    # So near its expiry and at the money, the average is as good as normal.
+    truth = left * 25 * math.sqrt(np.minimum.outer(times, times).mean() / (2 * math.pi))
+    terms = TRADE | {"maturity": dates[-1], "rate": 0, "fixing_frequency": "daily", "past_fixings": 17}
+    found = market.price(shipped("asian"), terms, average_so_far=100, as_of=today, greeks=False)
+    assert found["price"] == pytest.approx(truth, rel=3e-3)
 
 
 def test_an_average_that_is_sure_to_pay_or_is_over_needs_no_chance():

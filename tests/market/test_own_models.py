@@ -131,6 +131,24 @@ def test_inputs_may_be_a_desks_terms_and_a_fixed_one_must_not_be_contradicted():
         market.simulate(problem, TRADE | {"sigma": 0.3})
 
 
+def test_a_start_with_a_range_is_no_parameter_to_fit():
+    problem = feynkac.Problem(
+        time=[0.1, 1],
+        state={"S": [80, 120]},
+        parameters={"sigma": [0.1, 0.4], "K": [60, 150]},
+        diffusion="sigma * S",
+        initial="max(S - K, 0)",
+        market={"option": "call", "forward": "S", "strike": "K"},
+    )
+    model = feynkac.train(problem, steps=300)
+    quotes = {"strike": [4000, 4400], "maturity": 0.8, "forward": 4200, "implied_vol": 0.25}
+    result = market.fit(model, quotes, check=False)
+    assert (list(result.parameters), result.held) == (["sigma"], {"S": 100})
+    assert market.fit(model, quotes, at={"S": 110}, check=False).held == {"S": 110}
+    found = market.price(model, TRADE, sigma=0.25, greeks=False)
+    assert found["price"] == pytest.approx(pricers.european(**TRADE, vol=0.25), rel=0.01)
+
+
 def test_an_edited_copy_is_known_by_its_tag_and_its_new_input_is_a_term(tmp_path):
     text = problem_text("black-scholes").replace('"vol * x"', '"(vol + more) * x"')
     (path := tmp_path / "copy.toml").write_text(text.replace("[definitions]", "more = [0, 1]\n[definitions]"))

@@ -290,7 +290,9 @@ def judge(fit: Fit, optima: list[np.ndarray], seed: int, check: bool, posterior:
         warnings.append(f"At a bound of the trained box, where a standard error means little: {abridge(at_bounds)}.")
     if blind and unknown.any():
         changes = "; ".join(abridge(f"{name} {step:+.3g}" for name, step in row.items()) for row in blind[:4])
-        warnings.append(f"The data cannot identify {abridge(np.array(names)[unknown])}. They do not see: {changes}.")
+        warnings.append(
+            f"The data cannot identify {abridge(np.array(names)[unknown])}. The fit hardly changes with: {changes}."
+        )
     rivals = _rivals(fit, best, others, residuals, stderr, found.noise)
     if rivals:
         rival = abridge(f"{name} = {value:.6g}" for name, value in zip(names, fit.values(rivals[0]), strict=True))

@@ -10,12 +10,13 @@ import numpy as np
 
 from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError, abridge, located
+from feynkac.market.calendars import calendars
 from feynkac.market.curves import Curve, names_of
 from feynkac.market.dates import read_day
 from feynkac.market.products.base import Product
 from feynkac.market.saved import SavedFit
 from feynkac.market.terms import Place, or_else
-from feynkac.market.times import dated_cells, holds_words, in_years, periods_left
+from feynkac.market.times import dated_cells, holds_words, in_years
 from feynkac.names import columns_named
 
 log = logging.getLogger("feynkac")
@@ -29,15 +30,18 @@ class Day:
     as_of: str | date | None = None
     curve: Curve | None = None
     fit: SavedFit | None = None
+    known: dict[date, float] | None = None
+    """The maturities of the fit's expiries, if time counts from its quotes."""
 
     @classmethod
     def of(cls, as_of: Any, curve: Any, fit: Any) -> "Day":
         if as_of is None and curve is None and fit is None:
             return cls()
+        fit = None if fit is None else SavedFit.of(fit)
         with located("as_of"):
-            day = None if as_of is None else read_day(as_of)
+            day = (fit and fit.day) if as_of is None else read_day(as_of)
         curve = curve if curve is None or isinstance(curve, Curve) else Curve.from_table(curve, day)
-        return cls(as_of, curve, None if fit is None else SavedFit.of(fit))
+        return cls(day, curve, fit, fit.maturities) if as_of is None and fit else cls(as_of, curve, fit)
 
     def complete(self, product: Product, table: Any, place: Place, values: dict[str, Any]) -> None:
         """Turn the dates among the values into years, and add what the trades lack. What they state comes first."""
@@ -54,14 +58,14 @@ class Day:
         stated = values.get("maturity", np.nan)
         for name, term in product.terms.terms.items():
             if term.dates and name in values and holds_words(values[name]):
-                values[name] = in_years(name, values[name], self.as_of, place, term.dates)
+                values[name] = in_years(name, values[name], self.as_of, place, term.dates, self.known)
         if "expiry" in beside and (self.as_of or "maturity" not in values):
             values["maturity"] = or_else(
-                values.get("maturity", np.nan), in_years("expiry", beside["expiry"], self.as_of, place)
+                values.get("maturity", np.nan), in_years("expiry", beside["expiry"], self.as_of, place, 1, self.known)
             )
         if self.as_of and "maturity" in values and product.has_calendar:
             expiries = or_else(dated_cells(stated), dated_cells(beside.get("expiry", np.nan)))
-            values |= product.by_calendar(values, partial(periods_left, expiries, read_day(self.as_of)), place)
+            values |= product.by_calendar(values, partial(calendars, expiries, read_day(self.as_of)), place)
 
 
 def _stated(values: dict[str, Any], name: str) -> np.ndarray:

@@ -133,7 +133,8 @@ def _near_the_money(options: Options, pairs: Twins) -> Twins:
 
 
 def _premiums(options: Options, vols: np.ndarray) -> np.ndarray:
-    """What early exercise adds at these vols. Beyond the model's box, that of the nearest option within it."""
+    """What early exercise adds at these vols. Beyond the model's box, that of the nearest option within it, or the same
+    share of the price if that is less."""
     right, strike, maturity, forward, rate, spot = options
     model, vols = shipped_model("american"), np.nan_to_num(vols, nan=0.2)
     box = model.problem.box
@@ -151,7 +152,9 @@ def _premiums(options: Options, vols: np.ndarray) -> np.ndarray:
     # The bounds are those of the product `american`, and are what counts for options that are worth very little.
     dividend, rate = np.where(right < 0, near["dividend"], 0.0), np.where(right * near["rate"] >= 0, near["rate"], 0.0)
     patient = same._replace(forward=near["x"] * np.exp((rate - dividend) * near["t"]), rate=rate)
-    return strike * (np.clip(model.evaluate(points), european, _black(patient, near["vol"])) - european)
+    premiums = np.clip(model.evaluate(points), european, _black(patient, near["vol"])) - european
+    further = _black(same._replace(forward=inputs["x"] * growth), near["vol"])
+    return strike * premiums * np.minimum(further / np.maximum(european, 1e-300), 1)
 
 
 def _black(options: Options, vols: np.ndarray) -> np.ndarray:

@@ -231,12 +231,14 @@ class _Reader:
     def _as_european(self, mid: np.ndarray, forward: np.ndarray, discount: np.ndarray, evidence: str) -> np.ndarray:
         because = f", as {evidence}; --exercise european overrides that" if evidence else ""
         self.notes.append(f"{_AMERICAN}{because}. The premium for early exercise is removed.")
+        if not self.source.complete and "rate" not in self.known:
+            self.notes.append("Such prices say little of the discounts; --rate or --curve states them.")
         known, rows, prices = self.known, np.flatnonzero(self.reasons == ""), np.full(len(mid), np.nan)
         if rows.size:
             first, spot = rows[known["maturity"][rows].argmin()], self._column("spot")
             if np.isnan(spot[rows]).any():
                 spot = np.where(np.isnan(spot), forward[first] * discount[first], spot)
-                self.notes.append(f"The spot is taken as {spot[first]:.6g}, with no dividend before the first expiry.")
+                self.notes.append(f"For that, the spot is guessed as {spot[first]:.6g}; --spot states it.")
             with np.errstate(all="ignore"):
                 rate = -np.log(discount) / known["maturity"]
             options = Options(known["right"], known["strike"], known["maturity"], forward, rate, spot)

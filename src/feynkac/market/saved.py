@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ class _Value(BaseModel):
 
 
 class _Expiry(BaseModel):
+    expiry: str = ""
     maturity: PositiveFloat
     forward: PositiveFloat
     discount: PositiveFloat
@@ -50,6 +53,13 @@ class SavedFit:
     """If the quotes neither state nor imply it, `spot` is that with no dividend before the first expiry."""
     curve: Curve
     """It gives the fit's discounts and, on `spot`, its forwards."""
+    maturities: dict[date, float]
+    """Of those expiries whose dates are known."""
+
+    @property
+    def day(self) -> date | None:
+        """That of the quotes, to the nearest whole day."""
+        return next((day - timedelta(round(365 * years)) for day, years in self.maturities.items()), None)
 
     @classmethod
     def of(cls, fit: Any) -> "SavedFit":
@@ -99,7 +109,16 @@ def _from_record(record: _Record) -> SavedFit:
     yields = {"rate": -np.log(discount) / maturity, "dividend": -np.log(prepaid / spot) / maturity}
     terms = {name: each.value for name, each in record.parameters.items()} | record.held
     curve = Curve(maturity, yields, np.full(len(maturity), ""))
-    return SavedFit(record.model, terms, spot, bool(record.spot or implied), curve)
+    return SavedFit(record.model, terms, spot, bool(record.spot or implied), curve, _maturities(record))
+
+
+def _maturities(record: _Record) -> dict[date, float]:
+    found = {}
+    for each in record.expiries:
+        # A table that has maturities may hold any text as its expiries.
+        with suppress(ValueError):
+            found[date.fromisoformat(each.expiry[:10])] = each.maturity
+    return found
 
 
 def _implied_spot(maturity: np.ndarray, prepaid: np.ndarray) -> float | None:

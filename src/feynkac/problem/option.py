@@ -53,6 +53,15 @@ class Option:
         """Whether the strike's input is the log strike over `deviation`, and not the strike itself."""
         return self._deviation is not None
 
+    @property
+    def levels(self) -> dict[str, float]:
+        """The inputs that say where the asset starts and that its forward reads, each with the middle of its range."""
+        equation = self.equation
+        starts = set(equation.states).union(*(start.reads for start in equation.starts.values()))
+        names = (starts & self._forward.reads) - _OF_A_FORWARD - {"t"}
+        numbers = [each for name, each in equation.box.inputs.items() if name in names and not each.shape]
+        return {each.name: float(each.low + each.high) / 2 for each in numbers if 0 < each.low < each.high}
+
     def forward(self, point: Point) -> Scalar:
         return self._read(self._forward, point)
 

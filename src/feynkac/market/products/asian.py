@@ -1,6 +1,7 @@
 """Calls and puts on an arithmetic average."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,9 +10,9 @@ from jax import Array
 
 from feynkac.arrays import as_floats
 from feynkac.market import features as kinds
-from feynkac.market.products.base import VANILLA, VOL, Many, PeriodsLeft, Product, Settlement, Values, by_parity
+from feynkac.market.calendars import EACH_WEEK, EACH_WEEKDAY, Calendar
+from feynkac.market.products.base import VANILLA, VOL, Calendars, Many, Product, Settlement, Values, by_parity
 from feynkac.market.terms import Place, Term, or_else, read_words
-from feynkac.market.times import EACH_WEEK, EACH_WEEKDAY
 from feynkac.problem.option import Option, side_of
 
 _A_YEAR = {"continuous": 0, "daily": EACH_WEEKDAY, "weekly": EACH_WEEK}
@@ -83,17 +84,21 @@ class AsianWithFixings(Product):
     def list_terms(self) -> list[Term]:
         return [*VANILLA, VOL, *_SCHEDULE]
 
-    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+    def by_calendar(self, stated: Values, calendars: Calendars, place: Place) -> Many:
         count, frequency = (read_words(term, stated.get(term.name, 0), place) for term in _SCHEDULE[:2])
-        maturity, first, past = (
-            as_floats(name, or_else(stated.get(name, np.nan), np.nan))
-            for name in ("maturity", "first_fixing", "past_fixings")
+        first, past = (
+            as_floats(term.name, or_else(stated.get(term.name, np.nan), term.default)) for term in _SCHEDULE[2:4]
         )
-        periods = periods_left(frequency)
-        decides = (periods > 0) & np.isnan(first)
-        count = np.where(decides & (count == 0), _count(np, periods, past > 0), count)
-        following = np.clip((periods - count + 1) / np.maximum(frequency, 1), 0, maturity)
-        return {"fixings": count, "first_fixing": np.where(decides & (count > 1), following, first)}
+
+        @cache
+        def fixings(calendar: Calendar | None, count: float, first: float, begun: bool) -> tuple[float, float]:
+            if calendar is None or first != _NOT_GIVEN or count > len(calendar.days):
+                return count, first
+            count = count or _count(np, calendar.periods, begun)
+            return count, calendar.even_start(int(count)) / 365 if count > 1 else first
+
+        given = calendars(frequency), count, first, past > 0
+        return dict(zip(("fixings", "first_fixing"), np.vectorize(fixings, [float, float])(*given), strict=True))
 
     def faults(self, trades: Many) -> Iterator[tuple[np.ndarray, str]]:
         count, frequency, first, past, elapsed, average = (trades[term.name] for term in _SCHEDULE)

@@ -9,7 +9,7 @@ from jax import Array
 
 from feynkac.errors import FeynkacError
 from feynkac.market import features as kinds
-from feynkac.market.products.base import Many, PeriodsLeft, Product, Settlement, Values
+from feynkac.market.products.base import Calendars, Many, Product, Settlement, Values
 from feynkac.market.terms import MATURITY, RATE, Place, Term, flag, or_else
 from feynkac.problem.problem import Problem
 
@@ -42,9 +42,10 @@ class Autocallable(Product):
         own = [Term("correlation", -1, 1), Term("coupon_per_year", 0, 1), flag("knocked_in"), notional]
         return [*levels, MATURITY, RATE, *own]
 
-    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+    def by_calendar(self, stated: Values, calendars: Calendars, place: Place) -> Many:
         """The model's periods are equally long, so time is counted in periods. Then no date is gained or lost."""
-        return {"maturity": or_else(periods_left(self._dates_per_year) / self._dates_per_year, stated["maturity"])}
+        periods = np.vectorize(lambda each: each.periods if each else np.nan, [float])(calendars(self._dates_per_year))
+        return {"maturity": or_else(periods / self._dates_per_year, stated["maturity"])}
 
     def inputs(self, trade: Values) -> Values:
         return {

@@ -19,8 +19,8 @@ Values = Mapping[str, Any]
 """One trade's terms or one point's inputs, by name. Words are numbers, and a call's `right` is 1."""
 Many = Mapping[str, np.ndarray]
 """The same for many trades, in NumPy."""
-PeriodsLeft = Callable[[Any], np.ndarray]
-"""Dates a year → how many periods each trade has still to run. NaN where its expiry is no date."""
+Calendars = Callable[[Any], np.ndarray]
+"""Dates a year → each trade's `Calendar`, or None."""
 
 VANILLA = [RIGHT, Term("spot"), STRIKE, MATURITY, RATE, dividend()]
 VOL = Term("vol", 0, 10)
@@ -124,7 +124,7 @@ class Product(ABC):
         """The Greeks, with any that the product knows a better way to."""
         return greeks
 
-    def by_calendar(self, stated: Values, periods_left: PeriodsLeft, place: Place) -> Many:
+    def by_calendar(self, stated: Values, calendars: Calendars, place: Place) -> Many:
         """The terms that months and weekdays decide, where a trade's expiry is a date."""
         return {}
 

@@ -76,11 +76,18 @@ class OwnModel(European):
             raise FeynkacError(f"market.product: {self.name} needs option, forward and strike too")
         strike = "the log strike in standard deviations" if option.counts_deviations else "the scaled strike"
         self.meanings = {"t": "maturity", option.strike: strike} | dict(getattr(self, "meanings", {}))
+        self._levels = option.levels
         super().__init__(problem)
         self.option, self.strike_input = option, option.strike
 
     def list_terms(self) -> list[Term]:
-        return VANILLA
+        return [*VANILLA, *(Term(name, default=middle) for name, middle in self._levels.items())]
+
+    def ranges(self, forward: float, longest: float, held: Mapping[str, float]) -> list[Input]:
+        """Quotes are scaled to the file's level, so they cannot say what that is."""
+        levels = {name: np.array(held.get(name, middle)) for name, middle in self._levels.items()}
+        fixed = {name: Input(name, level, level) for name, level in levels.items()}
+        return [fixed.get(each.name, each) for each in super().ranges(forward, longest, held)]
 
     def inputs(self, trade: Values) -> Values:
         """The strike is only a stand-in, which `point` replaces."""
