@@ -10,9 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-for-tests: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[test]"
-	touch $@
+.venv/installed-for-tests: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --editable ".[test]"
+	touch .venv/installed $@
 
 # For the tests of `explore`: the system's Chromium if there is one or root can get it, and else Playwright's own.
 browser: .venv/installed-for-tests

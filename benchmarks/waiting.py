@@ -16,6 +16,7 @@ import feynkac
 from feynkac import market
 
 CACHE = WORK / "cache"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 TRADE = {"right": "call", "spot": 100.0, "strike": 100.0, "maturity": 1.0, "rate": 0.03}
 HESTON = {"v0": 0.04, "kappa": 1.0, "theta": 0.04, "xi": 0.5, "rho": -0.5}
 OWN_TERMS = {
@@ -23,6 +24,9 @@ OWN_TERMS = {
     "heston": HESTON,
     "asian": {"vol": 0.2},
     "black-scholes": {"vol": 0.2},
+    "american": {"vol": 0.2},
+    "bates": HESTON | {"intensity": 0.5, "log_jump_mean": -0.1, "log_jump_sd": 0.1},
+    "sabr": {"alpha": 2.0, "beta": 0.5, "nu": 0.5, "rho": -0.3},
 }
 
 
@@ -38,16 +42,13 @@ def _importing_jax():
 def commands(options):
     """With an empty cache, and then again. Each is the best of some rounds that alternate with the import."""
     point = _at({"t": 1, "strike": 1, "vol": 0.2, "carry": 0})
-    quotes = (
-        options.data / "published/dax-2002-07-05.csv"
-        if options.data
-        else Path(__file__).parents[1] / "examples/quotes.csv"
-    )
+    quotes = options.data / "published/dax-2002-07-05.csv" if options.data else EXAMPLES / "quotes.csv"
     runs = {
         "eval": ["eval", "asian", *point],
         "eval with derivatives": ["eval", "asian", *point, "--derivative", "vol", "--derivative", "strike,strike"],
         **{f"price {name}": ["market", "price", name, *_at(TRADE | own)] for name, own in OWN_TERMS.items()},
         "fit": ["market", "fit", "heston", quotes, "--no-check"],
+        "book": ["market", "book", EXAMPLES / "book.csv", "--as-of", "2025-10-01", "--curve", EXAMPLES / "curve.csv"],
         "simulate": ["simulate", "asian", *point],
     }
     for name, words in list(runs.items())[: None if options.scale >= 1 else 1]:

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 import feynkac
 from feynkac.cli import main
+from feynkac.training import examiner
+from feynkac.validation import points
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -21,6 +23,15 @@ os.environ["FEYNKAC_CACHE"] = str(Path(__file__).parent.parent / "build" / "cach
 def pytest_collection_modifyitems(items):
     """The longest files first, so that both processes end together."""
     items.sort(key=lambda item: (item.path.name != "test_benchmarks.py", item.path.parent.name != "training"))
+
+
+@pytest.fixture
+def hasty_validation(monkeypatch):
+    """For tests that judge a model by a truth of their own, and never read its report. That is made on few points."""
+    measure = examiner.measure
+    monkeypatch.setattr(examiner, "measure", lambda model, seconds, *more: measure(model, 0.3, *more))
+    monkeypatch.setattr(points, "_UNIFORM", 32)
+    monkeypatch.setattr(points, "_OF_EACH_KIND", 4)
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ def launch(folder, script, *arguments):
         ("events merton against-quantlib", "asian, 2^14 paths", "ratio"),
         ("nonlinear against-quantlib", "quantlib, 2048 paths, order 2", "rms_error"),
         ("science insulated-box-3", "insulated-box-3", "flux"),
-        ("gallery kramers", "kramers", "scaled_error"),
+        ("gallery sphere", "sphere", "scaled_error"),
         ("plain barrier", "barrier", "gamma_beside_barrier"),
         ("hints black-scholes", "black-scholes", "ratio"),
         ("waiting", "redrawing the bands", "median_ms"),

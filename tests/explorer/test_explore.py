@@ -87,6 +87,7 @@ def test_arrays_log_scales_maps_and_markup_on_a_narrow_screen(browser, serve, pl
     assert list(map(float, labels["text"])) == pytest.approx(labels["y"], abs=0.05)
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_walls_dates_and_many_inputs(browser, serve):
     many = {f"p{index}": [0, 1] for index in range(148)}
     problem = feynkac.Problem(
@@ -147,6 +148,7 @@ def test_the_command_serves_until_ctrl_c():
             process.kill()
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_one_of_several_outputs_is_chosen(browser, serve):
     problem = feynkac.Problem(time=[0, 1], state={"x": [0, 1]}, diffusion=0.1, initial="[x, 5 - x]")
     page = visit(browser, serve(feynkac.train(problem, steps=64)).url)

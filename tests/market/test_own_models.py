@@ -60,6 +60,7 @@ def test_prices_and_greeks_scale_with_the_forward(model):
         market.price(model, trades | {"strike": 10_000})
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_it_is_a_model_like_any_other(model, tmp_path):
     inputs = {"t": np.array([0.02, 1, 3]), "strike": np.array([100.0, 70, 150]), "vol": np.full(3, 0.2)}
     inputs["shift"] = np.full(3, 30.0)
@@ -131,6 +132,7 @@ def test_inputs_may_be_a_desks_terms_and_a_fixed_one_must_not_be_contradicted():
         market.simulate(problem, TRADE | {"sigma": 0.3})
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_a_start_with_a_range_is_no_parameter_to_fit():
     problem = feynkac.Problem(
         time=[0.1, 1],

@@ -153,6 +153,7 @@ def test_the_analyses_and_the_ecosystem_take_it(model):
     assert pickle.loads(pickle.dumps(model))(x=0.9, **AT) == model(x=0.9, **AT)
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_training_goes_on_over_wider_ranges(model):
     wider = feynkac.train(put(state={"x": [0.6, 1.5]}), start=model, steps=600)
     assert wider(x=1.45, **AT) == pytest.approx(solutions.american(x=1.45, **AT), abs=5e-4)

@@ -11,6 +11,8 @@ import feynkac
 from feynkac.problem.restarted import Restarted
 from feynkac.training.exercise_shape import Probes, has_ridges, restart_for
 
+pytestmark = pytest.mark.usefixtures("hasty_validation")
+
 GEOMETRIC = {"drift": "0.06 * x", "diffusion": "vol * x", "killing": 0.06, "parameters": {"vol": [0.2, 0.35]}}
 SPOTS = np.array([0.85, 1.0, 1.15])
 

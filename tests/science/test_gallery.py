@@ -18,6 +18,7 @@ def test_the_page_shows_every_file_as_it_is():
 
 
 @pytest.mark.parametrize("name", gallery.ENTRIES)
+@pytest.mark.usefixtures("hasty_validation")
 def test_monte_carlo_answers_its_question(name):
     problem, at = feynkac.load_problem(GALLERY / f"{name}.toml"), gallery.ENTRIES[name].at
     box, points = problem.box, problem.box.gather(at)[None]

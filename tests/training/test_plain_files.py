@@ -21,6 +21,7 @@ def scaled_error(model, solution):
     return rms(model(**inputs) - truth) / truth.std()
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_a_basket_of_exchangeable_assets_with_its_gamma():
     model = train(load_problem(plain.FILES / "basket.toml", {"d": 20}), steps=600)
     assert model.network.kind == "pooled"
@@ -42,6 +43,7 @@ def test_a_committor_does_not_collapse_and_stays_a_probability():
     assert "no better than" in str(feynkac.validate(spoilt, time=0.5, seed=0))
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_a_sum_over_many_components_is_right_where_no_uniform_point_lies():
     model = train(load_problem(plain.FILES / "hjb.toml"), steps=200)
     assert -np.log(model(t=1, x=0)) == pytest.approx(4.5901, rel=3e-3)

@@ -26,6 +26,7 @@ def exact(points):
     return (x - strike) * norm.cdf((x - strike) / spread) + spread * norm.pdf((x - strike) / spread)
 
 
+@pytest.mark.usefixtures("hasty_validation")
 def test_features_outputs_weights_and_reuse_train_a_model_that_survives_its_file(tmp_path):
     problem = call(
         features="[tanh((x - K) / (3 * s * sqrt(t)))]",
