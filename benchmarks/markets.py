@@ -261,7 +261,7 @@ def baskets(options):
 def payback(options):
     """Against one `simulate` for each price, with the fewest paths whose RMS error is the model's."""
     trained = {name: WORK / f"{name}.safetensors" for name in ("basket", "worst-of")}
-    for name, source in ({name: name for name in (*PRICERS, "heston", "bates", "sabr")} | trained).items():
+    for name, source in ({name: name for name in (*PRICERS, "heston", "bates")} | trained).items():
         if isinstance(source, Path) and not source.exists():
             continue
         model = shipped(source)
