@@ -292,6 +292,11 @@ def test_a_sale_is_a_sale_under_any_label(label):
     assert market.book(table).totals["value"] == pytest.approx([-2 * pricers.european(**TRADE)], abs=1e-3)
 
 
+def test_beside_side_a_position_is_only_a_column():
+    table = TRADE | {"product": ["vanilla"], "quantity": [2], "Side": ["sell"], "position": [17]}
+    assert market.book(table).totals["value"] == pytest.approx([-2 * pricers.european(**TRADE)], abs=1e-3)
+
+
 def test_trades_on_different_spots_are_not_totalled_as_one():
     with pytest.raises(FeynkacError, match="row 1: these trades' spots differ, so each needs an underlying"):
         market.book(TRADE | {"product": ["vanilla"] * 2, "quantity": [1, 3], "spot": [100, 90], "ticker": ["A", "B"]})

@@ -27,7 +27,7 @@ OWN = ("product", "side", "underlying", "currency", *AMOUNTS)
 
 _SIGNS = {"buy": 1, "long": 1, "bought": 1, "sell": -1, "short": -1, "sold": -1}
 _SIDE = Term("side", -1, 1, words=_SIGNS | {"b": 1, "l": 1, "s": -1}, default=1.0)
-_LIKE_SIDE = r"side|direction|position|(buy|long|b|l)(or)?(sell|short|s)"
+_LIKE_SIDE = r"direction|position|(buy|long|b|l)(or)?(sell|short|s)"
 _SYNONYMS = {"vanilla": "black-scholes", "european": "black-scholes"}
 _BY_ASSET, _OF_TRADE = ("delta", "gamma", "vega"), ("time_decay", "rate_sensitivity", "model_error")
 _TOTALS = ("trades", "value", *_BY_ASSET, *_OF_TRADE)
@@ -129,8 +129,10 @@ def side_labels(table: Mapping[Any, Any]) -> list[Any]:
         words = (plain_word(cell) for cell in as_cells(column).flat if not is_blank(cell))
         return next(words, "") in _SIGNS and all(word in _SIGNS for word in words)
 
-    labelled = [label for label in table if re.fullmatch(_LIKE_SIDE, plain_word(label))]
-    return labelled or [label for label, column in table.items() if holds_sides(column)]
+    for pattern in ("side", _LIKE_SIDE):
+        if labelled := [label for label in table if re.fullmatch(pattern, plain_word(label))]:
+            return labelled
+    return [label for label, column in table.items() if holds_sides(column)]
 
 
 def _sizes(table: dict[Any, np.ndarray], place: Place) -> np.ndarray:
