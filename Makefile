@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without bytecode, each of the tests' many processes would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browser demo gallery gpu-check models test test-lowest
+.PHONY: browser demo gallery gpu-check models test test-all test-lowest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -52,6 +52,8 @@ gpu-check: .venv/installed-for-tests
 	$(BIN)/python benchmarks/families.py --seconds 30
 	$(BIN)/python benchmarks/recipes.py full_size
 
+MARKS := not slow
+
 # Many tests compile the same functions, some in processes of their own.
 test: export JAX_COMPILATION_CACHE_DIR = $(CURDIR)/build/jax-cache
 test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0.1
@@ -60,7 +62,10 @@ test: .venv/installed-for-tests browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "$(MARKS)"
+
+test-all:
+	$(MAKE) test MARKS=
 
 # The tests, with every direct dependency at the lowest version that pyproject.toml allows.
 test-lowest:

@@ -31,7 +31,7 @@ def hasty_validation(monkeypatch):
     measure = examiner.measure
     monkeypatch.setattr(examiner, "measure", lambda model, seconds, *more: measure(model, 0.3, *more))
     monkeypatch.setattr(points, "_UNIFORM", 32)
-    monkeypatch.setattr(points, "_OF_EACH_KIND", 4)
+    monkeypatch.setattr(points, "_OF_EACH_KIND", 16)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ PINS = json.loads((Path(__file__).parents[1] / "data" / "pins.json").read_text()
 
 
 @pytest.mark.parametrize("name", engine.SOURCES)
+@pytest.mark.slow
 def test_labels_and_estimates_are_as_pinned(name):
     found, pinned = engine.seeded(feynkac.load_problem(engine.SOURCES[name])), PINS[name]
     assert (found["paths"], found["time_steps"]) == (pinned["paths"], pinned["time_steps"])

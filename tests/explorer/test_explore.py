@@ -88,6 +88,7 @@ def test_arrays_log_scales_maps_and_markup_on_a_narrow_screen(browser, serve, pl
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_walls_dates_and_many_inputs(browser, serve):
     many = {f"p{index}": [0, 1] for index in range(148)}
     problem = feynkac.Problem(
@@ -149,6 +150,7 @@ def test_the_command_serves_until_ctrl_c():
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_one_of_several_outputs_is_chosen(browser, serve):
     problem = feynkac.Problem(time=[0, 1], state={"x": [0, 1]}, diffusion=0.1, initial="[x, 5 - x]")
     page = visit(browser, serve(feynkac.train(problem, steps=64)).url)

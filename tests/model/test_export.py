@@ -77,6 +77,7 @@ def check_agreement(model, folder):
 
 
 @pytest.mark.parametrize("name", engine.LINEAR)
+@pytest.mark.slow
 def test_onnxruntime_agrees_on_each_built_in(name, tmp_path):
     check_agreement(untrained(feynkac.load_problem(name)), tmp_path)
 

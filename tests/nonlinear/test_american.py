@@ -126,6 +126,7 @@ def test_plots_mark_where_to_exercise(model):
     assert x[np.nanargmax(t)] == pytest.approx(BOUNDARY, abs=0.015)
 
 
+@pytest.mark.slow
 def test_so_does_the_page(model):
     explorer = feynkac.explore(model)
     try:
@@ -154,6 +155,7 @@ def test_the_analyses_and_the_ecosystem_take_it(model):
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_training_goes_on_over_wider_ranges(model):
     wider = feynkac.train(put(state={"x": [0.6, 1.5]}), start=model, steps=600)
     assert wider(x=1.45, **AT) == pytest.approx(solutions.american(x=1.45, **AT), abs=5e-4)

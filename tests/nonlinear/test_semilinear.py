@@ -41,6 +41,7 @@ def fisher(rate, **terms):
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_a_reaction_as_a_python_function_whose_model_stands_without_it(tmp_path):
     problem, solution = fisher(2, source=lambda u: 2 * u * (1 - u))
     feynkac.train(problem, steps=3000, output=tmp_path / "model")

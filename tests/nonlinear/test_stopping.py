@@ -70,6 +70,7 @@ def test_a_note_that_both_parties_may_end_with_coupons_and_an_autocall():
     assert model.exercises(t=0.25, x=[0.7, 1.0, 1.2], vol=0.3).tolist() == [1, 0, -1]
 
 
+@pytest.mark.slow
 def test_an_american_call_before_a_random_dividend_does_not_foresee_it():
     events = [{"t": 0.4, "draw": {"z": "uniform"}, "set": {"x": "x * (1 - 0.2 * z)"}}]
     terms = {"initial": "max(x - 1, 0)", "exercise": "max(x - 1, 0)", "events": events}
@@ -84,6 +85,7 @@ def test_an_american_call_before_a_random_dividend_does_not_foresee_it():
     check(problem, np.array(truth), 2e-3, 6e-3, t=0.9, x=SPOTS, vol=0.3)
 
 
+@pytest.mark.slow
 def test_a_knock_out_on_a_rate_curve_is_exercised_at_its_wall_and_within_its_window():
     rate = "piecewise(elapsed, [0.3], [0.1, 0.02])"
     terms = {"drift": f"{rate} * x", "killing": rate, "initial": 0, "exercise": "where(t > 0.2, max(1 - x, 0), 0)"}
@@ -97,6 +99,7 @@ def test_a_knock_out_on_a_rate_curve_is_exercised_at_its_wall_and_within_its_win
     assert model(t=1, x=[0.75, 0.75001], vol=0.3) == pytest.approx([0, 0.25], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_digital_is_exercised_as_soon_as_it_pays():
     terms = {"initial": 0, "exercise": "where(x >= 1.25, 1, 0)"}
     problem = feynkac.Problem(time=[0, 1], state={"x": [0.7, 1.4]}, **terms, **GEOMETRIC)
@@ -131,6 +134,7 @@ def test_a_flat_top_becomes_a_wall_and_other_ridges_are_seen(exercise, capped, r
     assert (restart_for(probes).cap is not None, has_ridges(probes)) == (capped, ridged)
 
 
+@pytest.mark.slow
 def test_an_american_put_with_jumps():
     """Surkov (2009) has 3.2412435 for a strike of 100."""
     events = [{"rate": 0.1, "draw": {"z": "normal"}, "set": {"x": "x * exp(-0.9 + 0.45 * z)"}}]
@@ -140,6 +144,7 @@ def test_an_american_put_with_jumps():
     check(problem, 3.2412435, 0.03, 0.15, t=0.25, x=100)
 
 
+@pytest.mark.slow
 def test_an_average_with_a_start_and_a_scheme_with_a_bias():
     """Stopping is never worth it, as the pay is a submartingale. So u is the mean of a + x at the end."""
     terms = {"drift": {"x": "0.5 * x^2 / (1 + x^2) * (1 + 1 / x^2)", "a": "x^2"}, "diffusion": {"x": "s"}}
@@ -161,6 +166,7 @@ def test_a_choice_may_not_foresee_a_draw_on_its_date():
         )
 
 
+@pytest.mark.slow
 def test_offers_at_a_rate_and_a_funding_cost_and_resuming(tmp_path):
     offers = [{"rate": 3, "draw": {"z": "uniform"}, "pay": "(1 - x) * (0.8 + 0.4 * z)", "stop": "max"}]
     terms = {"killing": "0.06 + 2 * u", "initial": "max(1 - x, 0)", "exercise": "0.9 * (1 - x)", "events": offers}

@@ -55,6 +55,7 @@ def exported(model, path, **inputs):
     return onnxruntime.InferenceSession(path).run(["u"], {k: np.atleast_1d(v) * 1.0 for k, v in inputs.items()})[0]
 
 
+@pytest.mark.slow
 def test_each_output_is_accurate_on_its_own_scale_and_meets_the_walls(slab, tmp_path):
     t, x, k = np.random.default_rng(0).uniform([0, 0, 0.2], 1, (500, 3)).T
     truth = np.column_stack([1e6 * np.cos(x) * np.exp(-k * t), x * x])
@@ -135,6 +136,7 @@ def test_observations_that_do_not_fit_the_outputs_are_refused(decision, columns,
         feynkac.calibrate(decision, {"x": 0, "coherence": [0.1, 0.2], **columns})
 
 
+@pytest.mark.slow
 def test_a_stiff_family_learns_from_short_paths_and_resumes(tmp_path):
     problem, path = feynkac.load_problem(solutions.FILES / "stiff-reactions.toml"), tmp_path / "m.safetensors"
     feynkac.train(problem, steps=256, target=4e-3, output=path)

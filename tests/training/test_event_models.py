@@ -62,6 +62,7 @@ def test_theta_at_expiry_is_finite(model):
     assert abs(model.derivative("t")(t=0, x=1.3, vol=0.3, doubled=0)) < 0.5
 
 
+@pytest.mark.slow
 def test_delta_and_gamma_a_day_before_a_date(model):
     t, x, bump = 0.5 + 1 / 365, np.linspace(0.9, 1.0, 21), 1e-4
     down, here, up = (truth(t, x + side * bump) for side in (-1, 0, 1))
@@ -131,6 +132,7 @@ def test_gradients_stay_finite_where_a_worst_of_is_about_to_expire():
     np.testing.assert_allclose(jax.jit(jax.vmap(slope))(states), 0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_with_events_resumes_as_an_unbroken_one(tmp_path):
     """On a ruin problem, whose u jumps at the wall since only jumps cross it. Claims always ruin."""
     claims, exact = [{"rate": "a", "set": {"x": "x - 9"}}], "1 - exp(-a * t)"
@@ -149,6 +151,7 @@ def test_a_run_with_events_resumes_as_an_unbroken_one(tmp_path):
     assert whole(t=1, x=1e-6, a=1) == pytest.approx(1 - np.exp(-1), abs=0.03)
 
 
+@pytest.mark.slow
 def test_events_of_python_functions_train_and_load(tmp_path):
     def problem(size):
         jump = {"rate": lambda a: a, "draw": {"z": "normal"}, "set": {"x": lambda x, z: x + size * z}}

@@ -22,6 +22,7 @@ def scaled_error(model, solution):
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_a_basket_of_exchangeable_assets_with_its_gamma():
     model = train(load_problem(plain.FILES / "basket.toml", {"d": 20}), steps=600)
     assert model.network.kind == "pooled"
@@ -44,6 +45,7 @@ def test_a_committor_does_not_collapse_and_stays_a_probability():
 
 
 @pytest.mark.usefixtures("hasty_validation")
+@pytest.mark.slow
 def test_a_sum_over_many_components_is_right_where_no_uniform_point_lies():
     model = train(load_problem(plain.FILES / "hjb.toml"), steps=200)
     assert -np.log(model(t=1, x=0)) == pytest.approx(4.5901, rel=3e-3)

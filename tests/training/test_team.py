@@ -78,6 +78,7 @@ def test_virtual_devices_match_one_device(alone, tmp_path):
     assert not np.array_equal(feynkac.load_model(tmp_path / "put.safetensors").weights["last"], alone.weights["last"])
 
 
+@pytest.mark.slow
 def test_two_processes_resume_after_one_is_killed_and_match_one_process(alone, pair, tmp_path):
     leader, other = pair()
     checkpoint, deadline = tmp_path / "0" / "put.safetensors.checkpoint", time.monotonic() + 400
