@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from feynkac.arrays import as_floats
 from feynkac.display import Block, Displayed
 from feynkac.errors import FeynkacError, suggest
 from feynkac.frames import Table, as_mapping
@@ -17,7 +16,7 @@ from feynkac.market.curves import Curve, names_of
 from feynkac.market.day import Day
 from feynkac.market.pricing import fuller_model, price, shipped_model
 from feynkac.market.products import product_for
-from feynkac.market.terms import Place, Term, as_cells, by_index, is_blank, or_else, plain_word, read_words
+from feynkac.market.terms import Place, Term, as_cells, by_index, is_blank, numbers_in, plain_word, read_words
 from feynkac.model.model import Model, Outside, shipped_models
 from feynkac.names import columns_named, match_names
 
@@ -139,8 +138,8 @@ def _sizes(table: dict[Any, np.ndarray], place: Place) -> np.ndarray:
     """The signed number of units in each trade."""
     own = columns_named(table, OWN)
     name = "quantity" if "quantity" in own else "qty"
-    quantity = as_floats(name, or_else(own[name], np.nan))
-    multiplier = as_floats("multiplier", or_else(own.get("multiplier", 1.0), 1.0))
+    quantity = numbers_in(own, name)
+    multiplier = numbers_in(own, "multiplier", 1.0)
     sides = [read_words(_SIDE, table[label], place) for label in side_labels(table)] or [np.ones(len(quantity))]
     side = sides[0]
     faults = {
@@ -159,7 +158,7 @@ def _check_underlyings(table: dict[Any, np.ndarray], place: Place) -> None:
     """Trades that name none are totalled as one, so they must have one spot."""
     given = columns_named(table, ("spot", "underlying"))
     if "spot" in given and given["spot"].ndim == 1:
-        spots = as_floats("spot", or_else(given["spot"], np.nan))
+        spots = numbers_in(given, "spot")
         rows = np.flatnonzero((names_of(given.get("underlying", "")) == "") & (spots > 0))
         if (others := rows[spots[rows] != spots[rows[:1]]]).size:
             raise FeynkacError(f"{place(int(others[0]))}: these trades' spots differ, so each needs an underlying")

@@ -7,11 +7,10 @@ from unicodedata import normalize
 
 import numpy as np
 
-from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError
 from feynkac.frames import Table, as_mapping
 from feynkac.market.dates import read_day
-from feynkac.market.terms import RATE, Place, as_cells, by_index, is_blank, or_else
+from feynkac.market.terms import RATE, Place, as_cells, by_index, is_blank, numbers_in
 from feynkac.market.times import in_years
 from feynkac.names import columns_named
 
@@ -36,11 +35,7 @@ class Curve:
         if time is None or given.keys().isdisjoint(YIELDS):
             raise FeynkacError("a curve needs a column maturity, expiry or tenor, and one of rate and dividend or both")
         maturity = np.atleast_1d(in_years(time, given[time], None if as_of is None else read_day(as_of), place))
-        yields = {
-            name: np.broadcast_to(as_floats(name, or_else(given[name], np.nan)), maturity.shape)
-            for name in YIELDS
-            if name in given
-        }
+        yields = {name: np.broadcast_to(numbers_in(given, name), maturity.shape) for name in YIELDS if name in given}
         curve = cls(maturity, yields, np.broadcast_to(names_of(given.get("underlying", "")), maturity.shape))
         curve._check(time, place)
         return curve

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError, abridge, located
 from feynkac.market.calendars import calendars
 from feynkac.market.curves import Curve, names_of
 from feynkac.market.dates import read_day
 from feynkac.market.products.base import Product
 from feynkac.market.saved import SavedFit
-from feynkac.market.terms import Place, or_else
+from feynkac.market.terms import Place, numbers_in, or_else
 from feynkac.market.times import dated_cells, holds_words, in_years
 from feynkac.names import columns_named
 
@@ -68,11 +67,6 @@ class Day:
             values |= product.by_calendar(values, partial(calendars, expiries, read_day(self.as_of)), place)
 
 
-def _stated(values: dict[str, Any], name: str) -> np.ndarray:
-    """With NaN where it is empty or missing."""
-    return as_floats(name, or_else(values.get(name, np.nan), np.nan))
-
-
 def _refuse(rows: np.ndarray, place: Place, cause: str) -> None:
     if rows.any():
         raise FeynkacError(f"{place(int(rows.argmax()))}: {cause}")
@@ -81,9 +75,9 @@ def _refuse(rows: np.ndarray, place: Place, cause: str) -> None:
 def _rate_from(curve: Curve, beside: dict[str, Any], place: Place, values: dict[str, Any]) -> None:
     if "rate" not in curve.yields:
         return
-    maturity, underlying = _stated(values, "maturity"), beside.get("underlying", "")
+    maturity, underlying = numbers_in(values, "maturity"), beside.get("underlying", "")
     values["rate"] = or_else(values.get("rate", np.nan), curve.at("rate", maturity, underlying))
-    if (lacking := np.isnan(_stated(values, "rate")) & ~np.isnan(maturity)).any():
+    if (lacking := np.isnan(numbers_in(values, "rate")) & ~np.isnan(maturity)).any():
         whose = np.broadcast_to(names_of(underlying), lacking.shape)[lacking][0] or "a trade with no underlying"
         _refuse(lacking, place, f"the curve has no rate for {whose}")
 
@@ -94,7 +88,7 @@ def _dividends_from(
     """An underlying that the curve does not name has none. Unless they are `optional`, each trade must name its own."""
     if not np.isfinite(curve.yields.get("dividend", np.nan)).any():
         return
-    maturity, assets = _stated(values, "maturity"), product.terms.terms["spot"].assets
+    maturity, assets = numbers_in(values, "maturity"), product.terms.terms["spot"].assets
     ends = [f"_{index}" for index in range(assets)] or [""]
     found = {end: curve.at("dividend", maturity, beside.get(f"underlying{end}", "")) for end in ends}
     if "dividend" not in product.terms.terms:
@@ -102,7 +96,7 @@ def _dividends_from(
             _refuse(np.isfinite(column), place, "the curve has a dividend, but this model has none among its inputs")
         return
     if assets and "dividend" in values:
-        if not (blank := np.isnan(_stated(values, "dividend"))).all():
+        if not (blank := np.isnan(numbers_in(values, "dividend"))).all():
             _refuse(blank, place, "to mix stated dividends with the curve's, give each asset a column, as dividend_0")
             return
         del values["dividend"]
@@ -110,7 +104,7 @@ def _dividends_from(
         name, underlyings = f"dividend{end}", names_of(beside.get(f"underlying{end}", ""))
         values[name] = or_else(values.get(name, np.nan), column)
         cause = f"the curve's dividends go by underlying, so this trade needs an underlying{end} or a {name}"
-        lacking, underlyings = np.broadcast_arrays(np.isnan(_stated(values, name)) & (not optional), underlyings)
+        lacking, underlyings = np.broadcast_arrays(np.isnan(numbers_in(values, name)) & (not optional), underlyings)
         _refuse(lacking & (underlyings == ""), place, cause)
         if lacking.any():
             log.warning("The curve has no dividend for %s, so it is 0.", abridge(np.unique(underlyings[lacking])))
@@ -125,7 +119,7 @@ def _from_fit(fit: SavedFit, product: Product, beside: dict[str, Any], place: Pl
     names = np.ravel(names_of(beside.get("underlying", "")))
     if (named := names[names != ""]).size:
         _refuse((names != "") & (names != named[0]), place, f"a fit serves one underlying, and the first is {named[0]}")
-    maturity, spot, rate, dividend = (_stated(values, name) for name in ("maturity", "spot", "rate", "dividend"))
+    maturity, spot, rate, dividend = (numbers_in(values, name) for name in ("maturity", "spot", "rate", "dividend"))
     if not fit.fixes_spot:
         cause = "the fit does not say at which spot its forwards hold; fit with --spot, or give the trade no spot"
         _refuse(np.isfinite(spot) & np.isnan(dividend), place, cause)

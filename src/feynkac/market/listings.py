@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from feynkac.arrays import as_floats
 from feynkac.errors import FeynkacError, located
 from feynkac.market import dates
 from feynkac.market.black import implied_vols
 from feynkac.market.exercise import SYMBOL, settlement, underlying_of
-from feynkac.market.terms import Place, as_cells, is_blank, or_else
+from feynkac.market.terms import Place, as_cells, is_blank, numbers_in
 from feynkac.market.times import dated_cells
 from feynkac.names import columns_named
 
@@ -81,15 +80,15 @@ def _from_yfinance(table: Any, symbols: list[str], as_of: str | date | None, pla
     reasons = np.array(["the contract was adjusted" * bool(match["adjusted"]) for match in parts], object)
     since = max(filter(None, traded), default=datetime.max) - timedelta(hours=12)
     fresh = np.array([each is not None and each >= since for each in traded])
-    has_bid = _numbers(given, "bid") > 0 if "bid" in given and "ask" in given else np.zeros(len(parts), bool)
+    has_bid = numbers_in(given, "bid") > 0 if "bid" in given and "ask" in given else np.zeros(len(parts), bool)
     if "lastPrice" in given and has_bid[fresh].sum() < _FEWEST_BIDS * fresh.sum():
-        columns["price"] = _numbers(given, "lastPrice")
+        columns["price"] = numbers_in(given, "lastPrice")
         notes.append("Bids are lacking, as outside trading hours, so the last prices of the latest day are used.")
         reasons[~fresh] = "it was last traded on an earlier day"
         # The hours between such trades are most of what those options have left.
         reasons[[each.date() <= quoted.date() for each in settles]] = "it was last traded on the day of its expiry"
     elif has_bid.any():
-        columns |= {"bid": _numbers(given, "bid"), "ask": _numbers(given, "ask")}
+        columns |= {"bid": numbers_in(given, "bid"), "ask": numbers_in(given, "ask")}
     return Listing(columns, _without_repeats(symbols, traded, reasons, place), notes)
 
 
@@ -110,7 +109,7 @@ def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place:
     expiries = [dates.read_day(f"20{part[5]}-{_MONTHS.index(part[4]) + 1:02}-{part[3]:0>2}") for part in parts]
     maturity = np.array([dates.years_between(quoted, datetime.combine(day, _DERIBIT_EXPIRY)) for day in expiries])
     strike, right = np.array([float(part[6].replace("D", ".")) for part in parts]), [part[7] for part in parts]
-    forward = _numbers(given, "underlying_price")
+    forward = numbers_in(given, "underlying_price")
     reasons[~(forward > 0) & (reasons == "")] = "no underlying_price"
     forward = np.where(forward > 0, forward, strike)
     columns: dict[str, Any] = {
@@ -121,9 +120,9 @@ def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place:
     }
     columns |= {"expiry": [day.isoformat() for day in expiries], "forward": forward, "discount": 1.0}
     unit = np.where([bool(part[2]) for part in parts], 1.0, forward)
-    sides = {name[-9:-6]: unit * _numbers(given, name) for name in _SIDES if name in given}
+    sides = {name[-9:-6]: unit * numbers_in(given, name) for name in _SIDES if name in given}
     if "mark_iv" in given:
-        vols, calls = _numbers(given, "mark_iv"), np.array(right) == "C"
+        vols, calls = numbers_in(given, "mark_iv"), np.array(right) == "C"
         # Some people have turned percent into shares before saving.
         columns["implied_vol"] = vols / (100 if (vols > 5).any() else 1)
         reasons[columns["implied_vol"] > 5] = "mark_iv is above 500%"
@@ -137,7 +136,7 @@ def _from_deribit(table: Any, names: list[str], as_of: str | date | None, place:
     elif len(sides) == 2:
         columns |= sides
     elif "mark_price" in given:
-        columns["price"] = unit * _numbers(given, "mark_price")
+        columns["price"] = unit * numbers_in(given, "mark_price")
     else:
         raise FeynkacError("Deribit's quotes need mark_iv or mark_price, or both bid_price and ask_price")
     return Listing(columns, reasons, [f"Maturities count from {quoted:%Y-%m-%d %H:%M} UTC."])
@@ -193,7 +192,3 @@ def _without_repeats(names: list[str], moments: list[datetime | None], reasons: 
 
 def _texts(column: Any) -> list[str]:
     return [str(cell).strip().upper() for cell in as_cells(column).flat]
-
-
-def _numbers(given: dict[str, Any], name: str) -> np.ndarray:
-    return as_floats(name, or_else(given[name], np.nan))

@@ -20,7 +20,17 @@ from feynkac.market.exercise import settlement, stated_exercise
 from feynkac.market.features import NOT_AMERICAN, NOT_VANILLA
 from feynkac.market.forwards import Known, by_american_parity, by_parity, forward_source, pairs_by_maturity
 from feynkac.market.listings import as_plain
-from feynkac.market.terms import MATURITY, RIGHT, STRIKE, Place, Terms, as_cells, by_index, or_else, words_of
+from feynkac.market.terms import (
+    MATURITY,
+    RIGHT,
+    STRIKE,
+    Place,
+    Terms,
+    as_cells,
+    by_index,
+    numbers_in,
+    words_of,
+)
 from feynkac.names import columns_named
 from feynkac.options import check_choice, check_positive
 
@@ -176,7 +186,7 @@ class _Reader:
 
     def _column(self, name: str) -> np.ndarray:
         """With NaN where it is empty or missing."""
-        column = as_floats(name, or_else(self.given.get(name, np.nan), np.nan))
+        column = numbers_in(self.given, name)
         if column.shape not in ((), (1,), self.reasons.shape):
             raise FeynkacError(f"{name} must hold one number for each quote")
         return np.broadcast_to(column, self.reasons.shape)

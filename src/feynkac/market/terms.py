@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feynkac.arrays import as_floats
 from feynkac.batches import Rows
 from feynkac.errors import FeynkacError, abridge
 from feynkac.names import match_names
@@ -116,6 +117,11 @@ def or_else(column: Any, default: Any) -> Any:
         return np.where(np.isnan(array), default, array) if np.isnan(array).any() else array
     cells = as_cells(column)
     return np.where(np.vectorize(is_blank, [bool])(cells), default, cells).tolist()
+
+
+def numbers_in(columns: Mapping[str, Any], name: str, default: float = math.nan) -> np.ndarray:
+    """A column's numbers, with the default where it is empty or missing."""
+    return as_floats(name, or_else(columns.get(name, math.nan), default))
 
 
 def read_words(term: Term, cells: Any, place: Place) -> Any:

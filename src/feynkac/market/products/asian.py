@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from feynkac.arrays import as_floats
 from feynkac.market import features as kinds
 from feynkac.market.calendars import EACH_WEEK, EACH_WEEKDAY, Calendar
 from feynkac.market.products.base import VANILLA, VOL, Calendars, Many, Product, Settlement, Values, by_parity
-from feynkac.market.terms import Place, Term, or_else, read_words
+from feynkac.market.terms import Place, Term, numbers_in, read_words
 from feynkac.problem.option import Option, side_of
 
 _A_YEAR = {"continuous": 0, "daily": EACH_WEEKDAY, "weekly": EACH_WEEK}
@@ -86,9 +85,7 @@ class AsianWithFixings(Product):
 
     def by_calendar(self, stated: Values, calendars: Calendars, place: Place) -> Many:
         count, frequency = (read_words(term, stated.get(term.name, 0), place) for term in _SCHEDULE[:2])
-        first, past = (
-            as_floats(term.name, or_else(stated.get(term.name, np.nan), term.default)) for term in _SCHEDULE[2:4]
-        )
+        first, past = numbers_in(stated, "first_fixing", _NOT_GIVEN), numbers_in(stated, "past_fixings", 0.0)
 
         @cache
         def fixings(calendar: Calendar | None, count: float, first: float, begun: bool) -> tuple[float, float]:

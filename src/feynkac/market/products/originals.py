@@ -1,5 +1,7 @@
 """How an edited copy of a built-in problem differs from its original."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from feynkac.errors import FeynkacError
@@ -12,6 +14,7 @@ from feynkac.problem.problem import Problem
 _FORMULAS = ("definitions", "equation")
 
 
+@lru_cache(maxsize=16)
 def changes_to_equation(problem: Problem, name: str) -> list[str]:
     """What makes u another function than in the built-in of this name. Other ranges or spellings change nothing."""
     original, copy = builtin_data(name), problem.to_dict()
